@@ -13,7 +13,7 @@ from timing import PUBLIC_DATA, timed
 
 import sysidreg as sr
 from sysidreg.plants.banks import bank_plant
-from sysidreg.regression.integration import find_integration
+from sysidreg.structure.integrators import find_integration
 
 
 def tap_error(model, plant):

@@ -10,29 +10,29 @@ from .analysis import (
     bodeplot,
     compare,
     crossvalidate,
-    delayest,
-    etfe,
     impulseplot,
     margin,
     margin_spread,
     resid,
     select_order,
-    spa,
     stepplot,
 )
 from .checks import IdentificationWarning
-from .classical import armax, arx, bj, greyest, idpoly, oe, procest, ssregest
 from .data import iddata, idinput, merge, misdata, read_table
 from .deep import deeprfir
-from .linear.firreg import firreg
-from .linear.idss import feedback, idss
-from .linear.irpfir import irpfir
-from .linear.recursive import recursive_fir
-from .linear.sps import sps
-from .nonlinear import lolimot, nlhw
+from .fir.firreg import firreg
+from .fir.irpfir import irpfir
+from .fir.recursive import recursive_fir
+from .fir.sps import sps
+from .frequency.spectra import etfe, spa
+from .models.idss import feedback, idss
+from .models.storage import load
+from .nonlinear.lolimot.model import lolimot
+from .nonlinear.nlhw.model import nlhw
+from .parametric import armax, arx, bj, greyest, idpoly, oe, procest, ssregest
 from .priors.idgrey import idgrey
 from .priors.irp_matrices import irp_matrix
-from .storage import load
+from .structure.dead_time import delayest
 from .workflow import identify
 
 __all__ = [  # noqa: RUF022 (grouped by job)

@@ -12,9 +12,9 @@ from ..checks import Array, warn
 from ..data.record import iddata, require_iddata
 from ..display import format_table
 from ..frozen import Frozen
-from ..linear.base import LinearModel
-from ..linear.idss import as_linear
-from ..model import Model
+from ..models.base import Model
+from ..models.idss import as_linear
+from ..models.linear import LinearModel
 from .integrator_start import can_start, started_run
 from .iosystem import IOSystem
 

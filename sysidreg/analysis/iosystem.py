@@ -8,7 +8,7 @@ from scipy import integrate
 
 from ..checks import Array
 from ..data.record import iddata
-from ..model import Model, given_fields
+from ..models.base import Model, given_fields
 
 
 class IOSystem(Model):

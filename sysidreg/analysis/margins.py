@@ -10,11 +10,11 @@ from scipy import optimize
 
 from ..checks import Array
 from ..display import format_table
+from ..fir.model import FIR
 from ..frozen import Frozen
-from ..linear.base import LinearModel
-from ..linear.fir import FIR
-from ..linear.idss import as_linear, feedback
-from ..linear.responses import standard_deviations
+from ..models.idss import as_linear, feedback
+from ..models.linear import LinearModel
+from ..models.responses import standard_deviations
 from ..parallel import parallel_map
 from ..plots.validation import plot_margin_spread
 from ..threads import single_blas_thread

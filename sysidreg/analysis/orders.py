@@ -11,13 +11,13 @@ import numpy as np
 from ..checks import Array, held_warnings, one_of, warn, whole_number
 from ..data.record import iddata, merge, require_iddata
 from ..display import format_table, format_value
+from ..fir.model import FIR
 from ..frozen import Frozen
-from ..linear.fir import FIR
-from ..model import Model
+from ..models.base import Model
+from ..models.report import Report
 from ..parallel import parallel_map
 from ..plots.validation import plot_order_search
 from ..regression.selection import INFORMATION_CRITERIA, VC_BOUNDS, information_criterion, vc_bound
-from ..report import Report
 from .compare import predictor_memory, spared_samples
 
 Estimator = Callable[..., Model]

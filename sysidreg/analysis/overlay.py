@@ -7,10 +7,10 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..linear.base import LinearModel
-from ..linear.idss import as_linear
-from ..linear.responses import FrequencyResponse, TimeResponse
-from ..model import Model
+from ..models.base import Model
+from ..models.idss import as_linear
+from ..models.linear import LinearModel
+from ..models.responses import FrequencyResponse, TimeResponse
 from ..plots.responses import plot_overlay
 from .compare import checked_names
 

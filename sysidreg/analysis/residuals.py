@@ -9,11 +9,11 @@ from ..checks import Array, whole_number
 from ..data.record import iddata, merge, require_iddata
 from ..display import format_table
 from ..frozen import Frozen
-from ..linear.responses import standard_deviations
+from ..models.responses import standard_deviations
 from ..plots.validation import plot_residuals
+from ..structure.lagged import LaggedFit, covariances, whitener_from_rest
 from ..threads import single_blas_thread
 from .compare import as_model, predictor_memory, spared_at_end, spared_samples
-from .lagged import LaggedFit, covariances, whitener_from_rest
 
 
 class Residuals(Frozen):

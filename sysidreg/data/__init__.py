@@ -1,7 +1,7 @@
 """Measured records: building, reading and preparing them, and signals to excite a plant with."""
 
 from .excitation import idinput
-from .files import read_table
+from .readers.files import read_table
 from .record import iddata, merge, misdata
 
 __all__ = ["iddata", "idinput", "merge", "misdata", "read_table"]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..models.storage import replacing
 from ..plots.style import with_unit
-from ..storage import replacing
 
 if TYPE_CHECKING:
     from .record import iddata

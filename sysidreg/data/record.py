@@ -12,8 +12,8 @@ from ..checks import Array, one_of, sample_time, whole_number
 from ..display import html_table, html_text
 from ..frozen import Frozen
 from . import export, filtering, sources
-from .files import read_table
 from .grid import Grid, Run
+from .readers.files import read_table
 from .signals import (
     as_matrix,
     channel_levels,

@@ -8,10 +8,10 @@ import control as ct
 import numpy as np
 
 from ..checks import Array, one_of, sample_time, warn
-from . import stamps
-from .columns import column_numbers, find_columns, listing, name_and_unit, stated_sample_time
 from .grid import Grid, Run, regrid
 from .missing import mend
+from .readers import stamps
+from .readers.columns import column_numbers, find_columns, listing, name_and_unit, stated_sample_time
 from .signals import require_finite
 
 _ROLE_NAMES = {"inputs": r"(?i)(u|inputs?)[_(]?\d*\)?", "outputs": r"(?i)(y|outputs?)[_(]?\d*\)?"}

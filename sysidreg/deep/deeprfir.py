@@ -13,10 +13,10 @@ from ..checks import Array, whole_number
 from ..data.record import iddata
 from ..data.signals import chunks
 from ..data.suitability import require_informative
+from ..models.report import Report
 from ..nonlinear.base import NonlinearModel
-from ..nonlinear.delay import first_lags
 from ..plots import networks as drawing
-from ..report import Report
+from ..structure.feedthrough import first_lags
 from .settings import checked_settings
 
 if TYPE_CHECKING:

@@ -9,16 +9,16 @@ import torch
 
 from ..checks import Array, held_warnings, warn
 from ..data.record import iddata
-from ..linear.fir import FIR
-from ..model import labels_of
+from ..fir.model import FIR
+from ..models.base import labels_of
+from ..models.report import Report
 from ..nonlinear.samples import redundancy
-from ..report import Report
 from . import custom, networks
-from .campaign import Campaign
-from .pilot import Pilot
+from .batches import Scaling, Tape
+from .initial_estimate import Pilot
 from .plan import THESIS_TAPS, THESIS_UNITS, Plan
+from .schedule import Campaign
 from .settings import Settings
-from .tape import Scaling, Tape
 
 # The networks join the linear model only if they lower its held-out squared error by this share, and by this many
 # times what one independent sample holds.

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .batches import Batches, Tape, Windows
 from .plan import Plan
 from .soap import Soap
-from .tape import Batches, Tape, Windows
 
 _WARM_UP_STEPS = 100
 _PRIOR_STEPS = 40

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..checks import Array
 from ..data.signals import channel_levels
-from ..linear.base import LinearModel
-from ..linear.fir import FIR
-from ..model import Model, labels_of
-from ..report import Report
+from ..fir.model import FIR
+from ..models.base import Model, labels_of
+from ..models.linear import LinearModel
+from ..models.report import Report
 
 # The step of central differences, relative to an input's scale.
 DIFFERENCE_STEP = 1e-5

@@ -10,9 +10,9 @@ from ..checks import Array
 from .style import COLOURS, MEASURED, axes_grid, legend, literal, next_colour, time_label, with_unit
 
 if TYPE_CHECKING:
-    from ..linear.base import LinearModel
+    from ..models.linear import LinearModel
     from ..nonlinear.base import NonlinearModel
-    from ..nonlinear.nlhw import nlhw
+    from ..nonlinear.nlhw.model import nlhw
 
 _MOST_DOTS = 5000
 _MOST_LABELS = 21

@@ -9,7 +9,7 @@ from ..checks import Array
 from .style import COLOURS, MEASURED, axes_grid, legend, literal, next_colour, time_label, with_unit
 
 if TYPE_CHECKING:
-    from ..linear.responses import FrequencyResponse, HankelValues, TimeResponse
+    from ..models.responses import FrequencyResponse, HankelValues, TimeResponse
 
 
 def plot_time_response(response: "TimeResponse", ax: Any, confidence: float, label: str | None) -> Any:

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array, held_warnings, warn
-from ..classical import armax, arx, bj, oe
-from ..classical.procest import procest
-from ..classical.ssregest import ssregest
 from ..data.record import iddata
 from ..deep.deeprfir import deeprfir
-from ..linear.firreg import firreg
-from ..linear.irpfir import irpfir
-from ..model import Model
-from ..nonlinear.lolimot import lolimot
-from ..nonlinear.nlhw import nlhw
+from ..fir.firreg import firreg
+from ..fir.irpfir import irpfir
+from ..models.base import Model
+from ..nonlinear.lolimot.model import lolimot
+from ..nonlinear.nlhw.model import nlhw
+from ..parametric import armax, arx, bj, oe
+from ..parametric.process.procest import procest
+from ..parametric.state_space.ssregest import ssregest
 from ..regression.selection import information_criterion
 
 _HIGHEST_ORDER, _ARX_ORDER = 6, 30

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..analysis import advice, compare, delayest
+from ..analysis import advice, compare
 from ..analysis.advice import Advice
 from ..checks import Array, flag, held_warnings, warn
 from ..data.record import iddata, require_iddata
 from ..data.suitability import require_informative
 from ..deadline import within
-from ..linear.fir import FIR
-from ..model import Model, labels_of
+from ..fir.model import FIR
+from ..models.base import Model, labels_of
+from ..models.report import Report
 from ..parallel import parallel_map
-from ..report import Report
+from ..structure.dead_time import delayest
 from .candidates import Candidate, affordable_samples, candidates, deep_candidate
 from .ranking import ranked, select
 from .result import Identification

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..analysis import resid
 from ..display import format_value, html_table, html_text
-from ..linear.base import LinearModel
+from ..models.linear import LinearModel
 from ..nonlinear.base import NonlinearModel
 from ..plots.images import data_address
 

@@ -12,8 +12,8 @@ from ..checks import Array, one_of
 from ..data.record import iddata
 from ..display import format_table
 from ..frozen import Frozen
-from ..model import Model
-from ..report import Report
+from ..models.base import Model
+from ..models.report import Report
 from .candidates import Candidate
 from .page import page
 from .ranking import select

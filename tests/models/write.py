@@ -8,9 +8,9 @@ import control as ct
 import numpy as np
 
 import sysidreg as sr
-from sysidreg.linear.base import LinearModel
+from sysidreg.models.linear import LinearModel
+from sysidreg.models.storage import FORMAT_VERSION
 from sysidreg.plants.banks import Plant
-from sysidreg.storage import FORMAT_VERSION
 
 
 def behaviour(model):

@@ -1,0 +1,1 @@
+"""Readers of logs, workbooks and MATLAB files."""

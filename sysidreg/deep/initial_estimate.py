@@ -1,0 +1,162 @@
+"""What a linear fit tells a network: how long its filters are, their kernel, and which model it has to beat."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import fft, linalg
+
+from ..analysis.compare import spared_samples
+from ..checks import Array, warn
+from ..data.record import iddata, merge
+from ..data.signals import chunks
+from ..fir.firreg import firreg
+from ..fir.model import FIR
+from ..nonlinear.initial_estimate import checked_length, linear_pilot, trimmed
+from ..priors import DC, IRP, SS, TC, Prior, Unpenalised
+from ..priors.kernels import DecayingKernel
+from ..regression.design import WHITE, Design, Disturbance, Experiment
+from ..regression.solver import Regression
+from ..regression.tuning import tune
+from ..structure.integrators import find_integration
+from ..threads import single_blas_thread
+
+# Up to this many samples the best linear model may beat a network, so it is worth finding.
+_SHORT = 10_000
+# The budget that has room for the default `firreg` of one channel. Its search cannot be cut short.
+_FIRREG_SECONDS = 2.0
+_PIECE, _MOST_PIECES = 8192, 16
+_FEWEST_TAPS, _SAMPLES_PER_TAP = 16, 8
+# A filter spans this share of the linear response's energy. The filters in series reach further.
+_SPANNED = 0.995
+# The variance of the taps falls by so many powers of e over a filter.
+_FALL = 5.5
+_RANK = 32
+_THESIS_KERNEL = TC(decay=0.93)
+
+
+class Pilot:
+    """A quick linear fit of at most about 130,000 samples.
+
+    Attributes
+    ----------
+    settling : int
+        After how many samples the response has died out.
+    n : int
+        The taps that one filter of a network needs.
+    """
+
+    def __init__(self, data: iddata, nk: Sequence[int]) -> None:
+        self.data, self.nk = _excerpt(data), nk
+        checked_length(None, nk, self.data)
+        with single_blas_thread():
+            _warn_of_integrators(data)
+            self.taps = trimmed(
+                [linear_pilot(self.data, i, None, nk).taps for i in range(data.ny)], self.data, nk, None
+            )
+        self.settling = self.taps.shape[-1] - min(nk)
+        u = np.concatenate([part.u for part in self.data.experiments])
+        self._standard_inputs = (u - u.mean(axis=0)) / (u.std(axis=0) + 1e-300)
+        scaled = self.taps * u.std(axis=0)[:, None]
+        scaled /= np.linalg.norm(scaled, axis=(1, 2), keepdims=True) + 1e-300
+        # The networks see the inputs already delayed.
+        self._responses = np.concatenate([np.roll(scaled[:, j], -delay, axis=1) for j, delay in enumerate(nk)])
+        energy = np.cumsum(np.sum(self._responses**2, axis=0))
+        spanning = int(np.searchsorted(energy, _SPANNED * energy[-1])) + 1
+        self.n = max(min(spanning, len(data) // _SAMPLES_PER_TAP), _FEWEST_TAPS)
+
+    def rival(self, max_time: float | None) -> FIR:
+        """Return the linear model that a network must improve on."""
+        data = self.data
+        if len(data) > _SHORT:
+            model = FIR.from_coefficients(self.taps)
+            errors = [part.y - model._simulate(part) for part in data.experiments]
+            return FIR.from_coefficients(self.taps, offset=np.concatenate(errors).mean(axis=0))
+        if max_time is not None and max_time < _FIRREG_SECONDS * data.nu**2 * data.ny:
+            return firreg(data, self.taps.shape[-1], nk=self.nk, kernel="TC", noise="white")
+        return firreg(data, nk=self.nk, integrators=0)
+
+    def basis(self, kernel: Prior | None, n: int, thesis: bool) -> tuple[Array, str]:
+        """Return the factor (n, rank) of the filters' kernel, and its description."""
+        if thesis:
+            prior = kernel or _THESIS_KERNEL
+            variances, vectors = np.linalg.eigh(self._tuned_covariance(prior, n))
+            # The thesis trains the taps themselves, so every direction needs a finite penalty.
+            return vectors * np.sqrt(np.maximum(variances, 1e-10 * variances[-1])), prior.name
+        decay = math.exp(-_FALL / n)
+        if kernel is None:
+            covariance = DC(decay, correlation=0.6 ** min(64 / n, 1)).covariance(n)
+            # The plant's own response may ring or start late, which would take many terms of a kernel.
+            responses = np.pad(self._responses, ((0, 0), (0, n)))[:, :n]
+            covariance += 0.1 * np.trace(covariance) * responses.T @ responses / self.data.ny
+            name, rank = f"DC with decay {decay:.4g}, and the linear response", _RANK
+        else:
+            # What a nonlinearity leaves unexplained looks like a slow tail, and would tune the decay to 1.
+            if isinstance(kernel, DecayingKernel | IRP) and kernel.decay is None:
+                kernel = replace(kernel, decay=decay ** (1 / 3 if isinstance(kernel, SS) else 1))
+            covariance, name, rank = self._tuned_covariance(kernel, n), kernel.name, n
+        # A unit pulse lets a unit act statically.
+        covariance[0, 0] += 0.05 * np.trace(covariance)
+        return self._scaled(_leading_factor(covariance, rank)), name
+
+    def _tuned_covariance(self, prior: Prior, n: int) -> Array:
+        """Return a prior's kernel matrix, with its open hyperparameters tuned on the linear fit."""
+        if isinstance(prior, Unpenalised):
+            return np.eye(n)
+        # This also refuses a prior that leaves some directions free.
+        start = prior.covariance(n)
+        if all(h.lower == h.upper or h.name == "strength" for h in prior.hyperparameters(n, 1.0)):
+            return start
+        total = np.zeros((n, n))
+        for output in range(self.data.ny):
+            reach = n + max(self.nk)
+            parts = [
+                Experiment(part.y[:, output], part.u, part.inputs_before(reach), reach - spared_samples(part, reach))
+                for part in self.data.experiments
+            ]
+            design = Design(parts, [range(delay, delay + n) for delay in self.nk], True)
+            with single_blas_thread():
+                statistics = design.statistics(Disturbance(WHITE, None))
+                solution = tune(Regression(statistics, design.blocks([prior] * self.data.nu)))
+            for factor in solution.factors[: self.data.nu]:
+                covariance = (factor.basis * factor.std**2) @ factor.basis.T
+                total += covariance / covariance.diagonal().max()
+        return total / total.diagonal().max()
+
+    def _scaled(self, basis: Array) -> Array:
+        """Scale a factor down, so that its filters do not amplify inputs like these."""
+        u, n = self._standard_inputs, len(basis)
+        size = fft.next_fast_len(len(u) + n, real=True)
+        autocovariance = fft.irfft(np.sum(np.abs(fft.rfft(u, size, axis=0)) ** 2, axis=1), size)[:n] / u.size
+        power = np.sum(basis * (linalg.toeplitz(autocovariance) @ basis)) / basis.shape[1]
+        return basis / math.sqrt(max(power, 1.0))
+
+
+def _warn_of_integrators(data: iddata) -> None:
+    longest = max(data.experiments, key=len)
+    for name, y in zip(data.output_names, longest.y.T, strict=True):
+        if find_integration(y, longest.u).clear:
+            warn(
+                f"The output {name!r} seems to integrate, which a network's finite memory cannot follow. Model its "
+                "differences instead, or use firreg."
+            )
+
+
+def _leading_factor(covariance: Array, rank: int) -> Array:
+    """Return the largest principal components of a kernel, scaled to a mean energy of one."""
+    variances, vectors = (part[..., ::-1][..., :rank] for part in np.linalg.eigh(covariance))
+    kept = variances > 1e-6 * variances[0]
+    # Rounding must not choose the signs, or a change of units would change the start.
+    signs = np.where(np.sum(vectors / np.arange(1, len(vectors) + 1)[:, None], axis=0) < 0, -1, 1)
+    return (signs * vectors)[:, kept] * np.sqrt(variances[kept] / variances[kept].mean())
+
+
+def _excerpt(data: iddata) -> iddata:
+    """Return the record, or pieces from all over a long one."""
+    if len(data) <= _PIECE * _MOST_PIECES:
+        return data
+    pieces = [(part, rows) for part in data.experiments for rows in chunks(0, len(part), _PIECE)]
+    count = len(pieces) * _PIECE * _MOST_PIECES // len(data)
+    chosen = (pieces[i] for i in np.linspace(0, len(pieces) - 1, max(count, 1)).round().astype(int))
+    return merge(*(part[rows].forget() if rows.start else part[rows] for part, rows in chosen))

@@ -1,0 +1,119 @@
+"""Kernel-regularized FIR estimation."""
+
+from functools import partial
+from typing import Any
+
+from ..data.record import iddata
+from ..priors import DC, SS, TC, as_priors
+from ..priors.given import GivenMatrix
+from ..regression.contest import MOST_DENSE_TAPS, Contest, Entry, affordable_orders, tuned_irp
+from ..regression.disturbance import Fit
+from .estimation import each_output, estimate_fir
+from .model import FIR
+from .settings import Task
+from .verdict import Verdict, weighed
+
+_ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
+
+
+class firreg(FIR):
+    """Estimate a FIR model whose taps are regularized by a kernel.
+
+    Parameters
+    ----------
+    data : iddata
+    n : int, optional
+        The number of taps, at lags 0 to n - 1. Left out, it grows until the response has died out.
+    nk : int or sequence of int
+        The delay of each input: taps before it are zero. A negative one adds taps at negative lags, which reveal
+        feedback or misaligned channels.
+    kernel : str, prior, ndarray, or a list with one for each input
+        "auto" averages kernels and IRP priors of several orders by their evidence. Otherwise one of "none",
+        "ridge", "Gaussian", "DI", "TC", "DC", "SS", "HF", "Laguerre" and "Kautz"; a sum such as "TC+HF"; a
+        prior from `sysidreg.priors`, whose hyperparameters can be fixed or bounded; or a covariance matrix.
+    criterion : {"ml", "gcv", "loo"}
+        Tune by marginal likelihood, generalised cross-validation or leave-one-out.
+    offset : bool
+        Estimate a constant on each output together with the taps.
+    noise : {"auto", "white", "coloured"}
+        Whether to weight the fit by an autoregressive noise model. "auto" does so as far as the residual is
+        coloured and behaves like noise. The bands allow for its colour in every case.
+    loss : {"squared", "huber", "l1", "vapnik"}
+        The last three resist outliers in the output, and the report lists those.
+    integrators : {0, 1, 2}, optional
+        Exact integrators in series with the taps. Left out together with n, the data decide.
+    gain : float or (ny, nu) table, optional
+        The known static gain of the taps. In a table, None marks a channel that is not known.
+    gain_bounds : (low, high), optional
+        Bounds on the static gain, each like `gain`.
+    sign : {1, -1} or table, optional
+        The step response never takes the other sign.
+    monotone : bool or table
+        The step response never turns back.
+    n_jobs : int, optional
+        The number of joblib workers that share the outputs. The result does not depend on it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import sysidreg as sr
+    >>> u = sr.idinput(400, "prbs", seed=0)
+    >>> y = np.convolve(u, 0.8 ** np.arange(60))[:400] + np.random.default_rng(0).normal(20, 0.1, 400)
+    >>> model = sr.firreg(sr.iddata(y, u))
+    >>> round(model.dcgain(), 1), model.offset.round(1)
+    (5.0, array([20.]))
+    """
+
+    def __init__(
+        self,
+        data: iddata,
+        n: int | None = None,
+        *,
+        nk: Any = 0,
+        kernel: Any = "auto",
+        criterion: str = "ml",
+        offset: bool = True,
+        noise: str = "auto",
+        loss: str = "squared",
+        integrators: int | None = None,
+        gain: Any = None,
+        gain_bounds: Any = None,
+        sign: Any = None,
+        monotone: Any = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        known = {
+            "integrators": integrators,
+            "gain": gain,
+            "gain_bounds": gain_bounds,
+            "sign": sign,
+            "monotone": monotone,
+        }
+        task = Task(data, n, nk, criterion=criterion, offset=offset, noise=noise, loss=loss, n_jobs=n_jobs, **known)
+        if isinstance(kernel, str) and kernel.casefold() == "auto":
+            self._assign(**estimate_fir(task, "firreg", judge=each_output(partial(_weigh_all, task))))
+            return
+        priors = as_priors(kernel, data.nu)
+        for prior, delay in zip(priors, task.nk, strict=True):
+            for part in getattr(prior, "parts", [prior]):
+                if isinstance(part, GivenMatrix) and task.n is None:
+                    task.n, task.may_integrate = max(delay, task.lead) + part.taps, False
+        self._assign(**estimate_fir(task, "firreg", priors))
+
+
+def _weigh_all(task: Task, pilot: Fit) -> Verdict:
+    """Average kernels and IRP priors of rising order by their evidence."""
+    return weighed(task, black_boxes(task, pilot))._replace(is_default=True)
+
+
+def black_boxes(task: Task, pilot: Fit) -> list[Entry]:
+    """Tune the pilot's prior, which comes first, then kernels and IRP priors of rising order."""
+    contest, nu = Contest(pilot, task.criterion), task.data.nu
+    contest.finish(pilot.solution)
+    if not pilot.at_rounding_level:
+        contest.find_delays(tuned_irp)
+        for kernel in (TC(), DC(), SS()) if pilot.design.tap_count <= MOST_DENSE_TAPS else ():
+            if kernel.name != pilot.priors[0].name or contest.delays.any():
+                contest.enter([kernel] * nu)
+        contest.enter_orders(tuned_irp, affordable_orders(pilot.design, _ORDERS))
+    return contest.entries

@@ -1,0 +1,270 @@
+"""Weighing a physical model's response, its poles alone and a black box by their evidence."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..checks import Array, warn
+from ..priors import IRP, TC, Prior
+from ..priors.base import Setting
+from ..priors.greybox import (
+    HIGHEST_ORDER,
+    PHYSICAL,
+    GreyResponse,
+    NoDeviation,
+    SampledGreyBox,
+    ScaledResponse,
+    grey_poles,
+)
+from ..priors.idgrey import idgrey
+from ..priors.poles import Poles
+from ..priors.wrapped import placed
+from ..regression.contest import MOST_DENSE_TAPS, RANK, Entry
+from ..regression.disturbance import Fit
+from ..regression.joint import Joint, JointSolution
+from ..regression.newton import minimise
+from ..regression.posterior import Part, laplace
+from ..regression.solver import Regression
+from ..regression.tuning import cross_validate, score
+from .firreg import black_boxes
+from .grey_start import matched_start, stacked_taps
+from .settings import Task
+from .verdict import Verdict, weighed
+
+USES = ("auto", "response", "poles")
+# Poles alone report the parameters only where they beat the whole response by this much in -2 log evidence.
+_DECISIVE = 10.0
+# Another optimum is reported where its odds are better than 1 to 20, and it is this many standard errors away.
+_AMBIGUOUS, _APART = 6.0, 3.0
+# Rounding swamps the misfit of a prior mean whose output is this many times the measured one.
+_OUT_OF_SCALE = 1e4
+
+
+class Trust(NamedTuple):
+    """What to take from a physical model, the prior around its poles, and the settings of that around its response."""
+
+    use: str
+    pole_prior: Callable[[Poles], Prior]
+    strength: Setting
+    decay: Setting
+
+
+class _Candidate(NamedTuple):
+    tuned: JointSolution
+    entries: list[Entry]
+    # The physical coordinates of all optima that were about as good.
+    optima: list[Array]
+
+    @property
+    def score(self) -> float:
+        return sum(entry.score for entry in self.entries)
+
+
+class GreyJudge:
+    """Tunes the physical parameters on all outputs together. After a call, `estimates` describes them."""
+
+    def __init__(self, task: Task, box: SampledGreyBox, trust: Trust) -> None:
+        self.task, self.box, self.trust, self.free = task, box, trust, len(box.grey.free)
+        self._candidates: dict[str, _Candidate] = {}
+        self._priors: list[Prior] = []
+
+    def __call__(self, pilots: Sequence[Fit]) -> list[Verdict]:
+        box, use, candidates, fits = self.box, self.trust.use, {}, False
+        given = self._candidates[self._source].tuned.x[: self.free] if self._candidates else box.grey.start
+        starts = [matched_start(box, pilots, self.task.lead), given] if self.free and box.is_stable else [given]
+        around, weighs_all = partial(self._response_prior, pilots), use == "auto" and self.trust.strength is None
+        if use != "poles" and box.is_stable and self._is_in_scale(pilots, starts[0]):
+            candidates["response"] = self._tuned(pilots, partial(around, "response"), starts, probe=True)
+            reached = candidates["response"].tuned
+            starts = [reached.x[: self.free], given]
+            fits = not self.free or reached.loss < sum(pilot.solution.loss for pilot in pilots) + _AMBIGUOUS
+            # A tuned deviation follows some of the noise, so none at all competes as a candidate of its own.
+            if weighs_all:
+                candidates["exact"] = self._tuned(pilots, partial(around, "exact"), starts)
+        if weighs_all and box.is_stable and not self.free:
+            candidates["scaled"] = self._tuned(pilots, partial(around, "scaled"), starts)
+        if use != "response" and max(map(len, box.start_poles.values())) <= HIGHEST_ORDER:
+            candidates["poles"] = self._tuned(pilots, self._pole_prior, starts, 1 if fits else 2, probe=not fits)
+        if not candidates.keys() & {"response", "poles"}:
+            raise ValueError(
+                f"The physical model's output is over {_OUT_OF_SCALE:g} times the measured one. Check its units."
+            )
+        self._candidates = candidates
+        return [self._verdict(output, pilot) for output, pilot in enumerate(pilots)]
+
+    def estimates(self) -> dict[str, Any]:
+        """Return the parameters, their standard errors, and the names of those that the data cannot determine."""
+        grey, tuned = self.box.grey, self._candidates[self._source].tuned
+        x, values = tuned.x[: self.free], grey.values(tuned.x[: self.free])
+        errors = dict(zip(grey.free, _standard_errors(tuned, grey).tolist(), strict=True))
+        undetermined = [name for name, error in errors.items() if error == math.inf]
+        if undetermined and self._source == "poles":
+            remedy = "Fix one of them in idgrey."
+            if "response" in self._candidates:
+                remedy = "Its whole response does not fit the data: check its gain, its zeros and the bounds."
+            warn(f"The physical model's poles alone cannot determine {', '.join(undetermined)}. {remedy}")
+        elif undetermined:
+            warn(
+                f"The data cannot determine {', '.join(undetermined)}: other values fit as well. Fix one of them in "
+                "idgrey, or use a richer experiment. The taps are not affected."
+            )
+        others: list[dict[str, float]] = []
+        for at in map(grey.values, self._candidates[self._source].optima):
+            if all(any(abs(at[k] - seen[k]) > _APART * errors[k] for k in errors) for seen in [values, *others]):
+                others.append(at)
+        if others:
+            listed = ", ".join(f"{name} = {others[0][name]:.4g}" for name in grey.free)
+            warn(
+                f"Other values fit almost as well, which the standard errors do not show: {listed}. Give idgrey bounds "
+                "that rule one set out, or use a longer record."
+            )
+        if self.box.failure is not None:
+            warn(f"{self.box.failure} The search avoided those values; give idgrey bounds that exclude them.")
+        at_bounds = np.minimum(x - grey.lower, grey.upper - x) < 1e-6
+        return {
+            "parameters": values,
+            "parameters_std": dict.fromkeys(values, 0.0) | errors,
+            "parameters_from": self._source,
+            "undetermined": undetermined,
+            "alternatives": others,
+            "at_bounds": [name for name, is_at in zip(grey.free, at_bounds, strict=True) if is_at],
+        }
+
+    @property
+    def _source(self) -> str:
+        """The candidate whose parameters are reported."""
+        handicaps = {name: extra for name, extra in (("response", 0), ("poles", _DECISIVE)) if name in self._candidates}
+        return min(handicaps, key=lambda name: self._candidates[name].score + handicaps[name])
+
+    def _verdict(self, output: int, pilot: Fit) -> Verdict:
+        entries = [(name, candidate.entries[output]) for name, candidate in self._candidates.items()]
+        if self.trust.use == "auto":
+            # A later pilot may itself have a physical prior.
+            rivals = black_boxes(self.task, pilot)[any(pilot.priors[0] is prior for prior in self._priors) :]
+            entries += [("black box", entry) for entry in rivals]
+        verdict, trust = weighed(self.task, [entry for _, entry in entries]), defaultdict[str, float](float)
+        for (name, _), row in zip(entries, verdict.details["candidates"], strict=True):
+            trust["response" if name == "exact" else name] += row["weight"]
+            row["prior"] = row["prior"] if name == "black box" else name
+        details = {"trust": trust, "departure": self._departure(output, pilot, verdict.theta)} | verdict.details
+        # Without noise the pilot is exact, and no prior has anything to add.
+        parts = [Part(pilot.solution)] if pilot.at_rounding_level else verdict.parts
+        return Verdict(parts, details, may_retune=False)
+
+    def _response_prior(self, pilots: Sequence[Fit], kind: str, output: int, source: int) -> Prior:
+        design, (_, _, strength, decay) = pilots[output].design, self.trust
+        place = self.box, (output, source), max(design.lags[source].start - self.task.lead, 0)
+        if kind == "exact":
+            return GreyResponse(*place, NoDeviation())
+        if kind == "scaled":
+            return ScaledResponse(*place)
+        dense = design.tap_count <= MOST_DENSE_TAPS
+        deviation = TC(decay, strength=strength) if dense else IRP(1, decay, strength=strength, rank=RANK)
+        return GreyResponse(*place, deviation)
+
+    def _pole_prior(self, output: int, source: int) -> Prior:
+        return self.trust.pole_prior(grey_poles(self.box, (output, source)))
+
+    def _tuned(
+        self,
+        pilots: Sequence[Fit],
+        prior_of: Callable[[int, int], Prior],
+        starts: Sequence[Array],
+        tries: int = 1,
+        probe: bool = False,
+    ) -> _Candidate:
+        """Tune one prior for each channel, from the first `tries` of the `starts` at which they exist.
+
+        `probe` also looks for a second optimum beside the best.
+        """
+        regressions = []
+        for i, pilot in enumerate(pilots):
+            priors = [placed(prior_of(i, j), lead) for j, lead in enumerate(pilot.design.leads)]
+            self._priors += priors
+            regressions.append(Regression(pilot.solution.regression.statistics, pilot.design.blocks(priors)))
+        joint = Joint(regressions, PHYSICAL, self.free)
+        points = list(islice(filter(None, (joint(np.append(x, joint.start[self.free :])) for x in starts)), tries))
+        if not points:
+            raise ValueError("The data cannot determine the taps under this physical model. Use a longer record.")
+        ends = [_descend(point, self.free) for point in points]
+        best, criterion = min(ends, key=lambda point: point.loss), self.task.criterion
+        # The user's function need not exist as far out as these probes.
+        failure = self.box.failure
+        for point in _along_the_valley(best, self.free) if probe and self.free else ():
+            ends.append(end := _descend(point, self.free))
+            best = end if end.loss < best.loss - 0.5 else best
+        self.box.failure = failure
+        least = best.loss
+        if criterion != "ml":
+            best = cross_validate(joint, best, lambda point: point.score(criterion), joint.lower, joint.upper)
+        tuned = joint.lower < joint.upper
+        deviations, charge = laplace(best.derivatives()[1], tuned)
+        charge = (charge if criterion == "ml" else 2 * tuned.sum()) / len(pilots)
+        pairs = zip(best.solutions, joint.places, strict=True)
+        entries = [Entry(s, score(s, criterion) + charge, deviations[places]) for s, places in pairs]
+        return _Candidate(best, entries, [end.x[: self.free] for end in ends if end.loss < least + _AMBIGUOUS])
+
+    def _is_in_scale(self, pilots: Sequence[Fit], x: Array) -> bool:
+        measured = [math.sqrt(pilot.solution.regression.products[-1, -1]) for pilot in pilots]
+        modelled = [self._distance(output, pilot, x, 0.0) for output, pilot in enumerate(pilots)]
+        return bool(np.all(modelled <= _OUT_OF_SCALE * np.array(measured)))
+
+    def _departure(self, output: int, pilot: Fit, theta: Array) -> float:
+        """Return how far the estimate's output lies from the physical model's, relative to its own size."""
+        x, taps = self._candidates[self._source].tuned.x[: self.free], theta[: pilot.design.tap_count]
+        return self._distance(output, pilot, x, taps) / (_output_norm(pilot, taps) + 1e-150)
+
+    def _distance(self, output: int, pilot: Fit, x: Array, taps: Array | float) -> float:
+        """Return the distance between the outputs of `taps` and of the physical model at `x`."""
+        try:
+            pulses = self.box.response(x, pilot.n)
+        except np.linalg.LinAlgError:
+            return math.inf
+        return _output_norm(pilot, stacked_taps(pulses[output], pilot, self.task.lead) - taps)
+
+
+def _output_norm(pilot: Fit, taps: Array) -> float:
+    size, gram = float(np.abs(taps).max()) or 1.0, pilot.solution.regression.gram[: len(taps), : len(taps)]
+    return size * math.sqrt(max(float((taps / size) @ gram @ (taps / size)), 0.0))
+
+
+def _descend(point: JointSolution, free: int) -> JointSolution:
+    """Tune the trust first: under a loose prior, the physical parameters would drift from a good start."""
+    joint = point.joint
+    held = [np.append(point.x[:free], bound[free:]) for bound in (joint.lower, joint.upper)]
+    point = minimise(joint, point, *held, tolerance=0.2) if free else point
+    return minimise(joint, point, joint.lower, joint.upper, longest_step=2.0, iterations=100)
+
+
+def _along_the_valley(point: JointSolution, free: int) -> list[JointSolution]:
+    """Return starts far out on both sides of a weakly determined direction, where a second optimum tends to lie."""
+    joint = point.joint
+    deviations = laplace(point.derivatives()[1], joint.lower < joint.upper)[0][:free]
+    directions, widths, _ = np.linalg.svd(deviations, full_matrices=False)
+    steps = [
+        np.pad(5 * w * d, (0, len(point.x) - free)) for w, d in zip(widths, directions.T, strict=True) if 0.05 < w < 1
+    ]
+    moved = [
+        np.clip(point.x + sign * np.clip(step, -2, 2), joint.lower, joint.upper)
+        for step in steps[:1]
+        for sign in (1, -1)
+    ]
+    return list(filter(None, map(joint, moved)))
+
+
+def _standard_errors(tuned: JointSolution, grey: idgrey) -> Array:
+    """Return the standard error of each free parameter, or infinity where the data leave it open."""
+    information, free = tuned.derivatives()[1] / 2, len(grey.free)
+    own = free + np.flatnonzero((tuned.joint.lower < tuned.joint.upper)[free:])
+    across, others = information[:free, own], information[np.ix_(own, own)] + np.eye(len(own))
+    values, directions = np.linalg.eigh(information[:free, :free] - across @ np.linalg.solve(others, across.T))
+    known, slopes = values > max(1e-4, 1e-11 * values.max(initial=0.0)), grey.slopes(tuned.x[:free])
+    errors = slopes * np.sqrt(directions[:, known] ** 2 @ (1 / values[known]))
+    # An error of twice a parameter's size says nothing. The start stands in for a size near zero.
+    vague = errors > 2 * np.maximum(slopes, grey.slopes(grey.start))
+    return np.where(vague | (np.linalg.norm(directions[:, ~known], axis=1) > 0.01), np.inf, errors)

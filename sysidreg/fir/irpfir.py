@@ -1,0 +1,285 @@
+"""FIR estimation with impulse-response-preserving priors: from an order, poles or a physical model."""
+
+import inspect
+import numbers
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import control as ct
+import numpy as np
+
+from ..checks import Array, flag, held_warnings, one_of, warn, whole_number
+from ..data.record import iddata
+from ..lti.statespace import settling_samples
+from ..models.linear import LinearModel
+from ..models.report import Report
+from ..priors import IRP, IRPPenalty, Prior
+from ..priors.base import Setting
+from ..priors.greybox import HIGHEST_ORDER, ON_CIRCLE, SampledGreyBox
+from ..priors.idgrey import idgrey
+from ..priors.irp_matrices import FORMS, WEIGHTINGS
+from ..priors.poles import GivenPoles, Poles, TunedPoles
+from ..regression.contest import MOST_DENSE_TAPS, RANK, Contest, Entry, affordable_orders, entered, tuned_irp
+from ..regression.disturbance import Fit
+from ..regression.solver import Solution
+from ..regression.tuning import tune
+from .estimation import each_output, estimate_fir
+from .grey_prior import USES, GreyJudge, Trust
+from .model import FIR
+from .settings import Task
+from .verdict import Verdict, weighed
+
+_ORDERS = (1, 2, 3, 4, 5, 6, 8)
+# A model's attributes, and the integrators that its prior was prepared for.
+_Fitted = tuple[dict[str, Any], int]
+
+
+class irpfir(FIR):
+    """Estimate a FIR model whose taps are drawn towards the recursion of a few poles, as far as the data agree.
+
+    Parameters
+    ----------
+    data : iddata
+    prior : None, int, sequence of complex, linear system or idgrey
+        None selects an order. An order tunes that many poles. A list holds poles in the z-plane, which are kept. A
+        StateSpace, a TransferFunction or one of this toolbox's linear models is a physical model, and an `idgrey`
+        is one whose free parameters are estimated. Poles at 1 become integrators, unless the data contradict them.
+    n, nk
+        As for `firreg`.
+    form : {"proper", "firp", "iirp"}, optional
+        "proper" gives the numerator a finite variance, so that its evidence compares with any other prior's. The
+        others are the penalties of `irp_matrix`. The default is "proper", or "firp" with `allow_unstable`.
+    weighting : {"exponential", "linear", "constant"}
+        How the recursion is enforced ever harder on later taps.
+    strength, decay, growth : float or (low, high), optional
+        Fix or bound the weight of the prior, or the parameter of its weighting. With a physical model, `strength`
+        and `decay` also hold for the departure from its response.
+    allow_unstable : bool
+        Accept, or tune, poles outside the unit circle. The model is stable all the same.
+    orders : sequence of int, optional
+        The orders to select from.
+    selection : {"evidence", "penalty"}
+        "penalty" tunes free poles by GCV with a charge on unstable and on negative real ones, which superfluous
+        poles tend to be.
+    use : {"auto", "response", "poles"}
+        What to take from a physical model. "auto" weighs its whole response, its poles alone and black boxes.
+    **options
+        criterion, offset, noise, loss, integrators, gain, gain_bounds, sign and monotone, as for `firreg`.
+
+    Examples
+    --------
+    >>> import sysidreg as sr
+    >>> def spring(m, d, k):
+    ...     return ct.tf(1, [m, d, k])
+    >>> u = sr.idinput(600, "prbs", seed=0)
+    >>> y = ct.forced_response(ct.c2d(spring(2, 3, 40), 0.1), U=u).outputs
+    >>> data = sr.iddata(y + np.random.default_rng(0).normal(0, 0.002, 600), u, Ts=0.1)
+    >>> model = sr.irpfir(data, sr.idgrey(spring, {"m": 1, "d": 1, "k": 10}))
+    >>> {name: round(value) for name, value in model.parameters.items()}
+    {'m': 2, 'd': 3, 'k': 40}
+    >>> sr.irpfir(data).order
+    2
+    """
+
+    def __init__(
+        self,
+        data: iddata,
+        prior: Any = None,
+        n: int | None = None,
+        *,
+        nk: Any = 0,
+        form: str | None = None,
+        weighting: str = "exponential",
+        strength: Setting = None,
+        decay: Setting = None,
+        growth: Setting = None,
+        allow_unstable: bool = False,
+        orders: Sequence[int] | None = None,
+        selection: str = "evidence",
+        use: str = "auto",
+        **options: Any,
+    ) -> None:
+        penalised = one_of(selection, "selection", ("evidence", "penalty")) == "penalty"
+        unstable, use = flag(allow_unstable, "allow_unstable") or penalised, one_of(use, "use", USES)
+        form = one_of(form or ("firp" if unstable else "proper"), "form", ("proper", *FORMS))
+        weighting, grey = one_of(weighting, "weighting", WEIGHTINGS), _as_grey_box(prior)
+        tunes_poles = prior is None or isinstance(prior, numbers.Number)
+        if unstable and form == "proper":
+            raise ValueError("form='proper' needs stable poles. Use 'firp' or 'iirp' with unstable ones.")
+        if orders is not None and prior is not None:
+            raise ValueError("orders= lists the orders to select from, so leave prior= out.")
+        if use != "auto" and grey is None:
+            raise ValueError("use= says what to take from a physical model, but the prior is none.")
+        if penalised and not tunes_poles:
+            raise ValueError("selection='penalty' tunes its own poles. Leave prior= out, or give an order.")
+        for name in options.keys() - inspect.signature(Task).parameters.keys():
+            raise TypeError(f"irpfir has no option {name!r}." + " Kernels belong to firreg." * (name == "kernel"))
+        options.setdefault("criterion", "gcv" if penalised else "ml")
+        task = Task(data, n, nk, **options)
+        settings: dict[str, Any] = {"weighting": weighting, "strength": strength, "decay": decay, "growth": growth}
+        make: Callable[[Poles], Prior] = partial(IRP, rank=RANK, **settings)
+        if form != "proper":
+            make = partial(IRPPenalty, form=form, pole_penalty=len(data) * penalised, **settings)
+        # Bad settings raise here, before any work.
+        make(GivenPoles([0.5])).hyperparameters(100, 1.0)
+        if tunes_poles:
+            asked = orders if prior is None else prior
+            listed = None if asked is None else _checked_orders(asked)
+            fields = _with_tuned_poles(task, partial(_tuned_prior, make, not unstable), listed)
+        elif grey is None:
+            fit = partial(_with_given_poles, _checked_poles(prior, unstable), make)
+            fields = _with_checked_integrators(task, fit, options.get("integrators"))
+        else:
+            fit = partial(_with_physics, grey, unstable, Trust(use, make, strength, decay))
+            fields = _with_checked_integrators(task, fit, options.get("integrators"))
+        self._assign(**fields)
+
+    @property
+    def order(self) -> Any:
+        """The number of prior poles: an int for one output and input, else (ny, nu). A kernel counts as 0."""
+        outputs = self.report.get("outputs", {}).values()
+        orders = np.array([[len(h.get("poles", ())) for h in output.hyperparameters.values()] for output in outputs])
+        return int(orders[0, 0]) if orders.size == 1 else orders
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The physical parameters of a gray-box prior by name, estimated or fixed."""
+        return dict(self.report.get("parameters", {}))
+
+    @property
+    def parameters_std(self) -> dict[str, float]:
+        """Their standard errors: zero for fixed ones, and infinite where the data cannot determine them."""
+        return dict(self.report.get("parameters_std", {}))
+
+
+def _with_checked_integrators(
+    task: Task, fit: Callable[[Task, int | None], _Fitted], given: int | None
+) -> dict[str, Any]:
+    """Let a prior's poles at 1 set the integrators, unless the user did or the data contradict them."""
+    if given is not None:
+        return fit(task, task.integrators)[0]
+    with held_warnings() as messages:
+        fields, assumed = fit(task, None)
+    found = fields["integrators"]
+    if assumed and _settles(fields):
+        found, messages = found - 1, []
+    if found != assumed:
+        with held_warnings() as later:
+            fields = fit(task.integrating(found), found)[0]
+        change = f"The prior has {assumed} poles at 1, but the data call for integrators={found}, which the model has."
+        messages = [change, *later]
+    for message in messages:
+        warn(message)
+    return fields
+
+
+def _settles(fields: dict[str, Any]) -> bool:
+    """Tell whether the taps of all channels sum to about zero, which undoes an integrator."""
+    steps, error = fields["taps"].cumsum(axis=-1), np.linalg.norm(fields["spread"].sum(axis=2), axis=-1)
+    gain, peak = np.abs(steps[..., -1]), np.abs(steps).max(axis=-1)
+    believed = any(output.get("trust", {}).get("response", 0) > 0.5 for output in fields["report"].outputs.values())
+    return not believed and bool(np.all((gain < 4 * error) & (gain < 0.5 * peak) | (gain < 1e-3 * peak)))
+
+
+def _with_physics(grey: idgrey, unstable: bool, trust: Trust, task: Task, integrators: int | None) -> _Fitted:
+    box = SampledGreyBox(grey, task.data, unstable, integrators)
+    order = max(map(len, box.start_poles.values()))
+    if trust.use == "response" and not box.is_stable:
+        raise ValueError("An unstable response cannot be a prior mean. Pass use='poles'.")
+    if order > HIGHEST_ORDER and (trust.use == "poles" or not box.is_stable):
+        raise ValueError(f"The physical model has {order} poles, past the limit of {HIGHEST_ORDER}. Reduce its order.")
+    task = task.integrating(box.integrators) if box.integrators else task
+    judge = GreyJudge(task, box, trust)
+    settled = min(settling_samples(np.array([box.radius]), 1e-3) or 0, MOST_DENSE_TAPS // task.data.nu)
+    least = max(settled, order + 2 * min(order, HIGHEST_ORDER))
+    fields = estimate_fir(task, "irpfir", judge=judge, least=task.delay + least)
+    if grey.parameters:
+        fields["report"] = Report(fields["report"], **judge.estimates())
+    return fields, box.integrators
+
+
+def _with_given_poles(poles: Array, make: Callable[[Poles], Prior], task: Task, integrators: int | None) -> _Fitted:
+    at_one = np.flatnonzero(np.abs(poles - 1) < ON_CIRCLE)[:integrators]
+    task = task.integrating(len(at_one)) if integrators is None and len(at_one) else task
+    judge = each_output(partial(_keep_poles, task, make(GivenPoles(np.delete(poles, at_one)))))
+    return estimate_fir(task, "irpfir", judge=judge, least=task.delay + 3 * len(poles)), task.integrators
+
+
+def _with_tuned_poles(task: Task, make: Callable[[Array], Prior], orders: list[int] | None) -> dict[str, Any]:
+    highest = max(orders or [0])
+    if task.n is not None and highest >= task.n - task.delay:
+        raise ValueError(f"A prior of order {highest} needs more than {task.n - task.delay} taps. Raise n.")
+    judge = each_output(partial(_select_order, task, make, orders))
+    return estimate_fir(task, "irpfir", judge=judge, least=task.delay + 3 * highest)
+
+
+def _tuned_prior(make: Callable[[Poles], Prior], stable: bool, poles: Array) -> Prior:
+    return make(TunedPoles(poles, stable))
+
+
+def _select_order(task: Task, make: Callable[[Array], Prior], orders: list[int] | None, pilot: Fit) -> Verdict:
+    contest = Contest(pilot, task.criterion, thorough=True)
+    contest.find_delays(tuned_irp)
+    contest.enter_orders(make, orders or affordable_orders(pilot.design, _ORDERS) or [1])
+    entries = contest.entries
+    # A higher order can win only because its search found a better weighting, so the next lower one tries that.
+    for index in reversed(range(1, len(entries))):
+        if entries[index] is contest.best:
+            again = _with_weighting_of(entries[index].solution, entries[index - 1].solution, task.criterion)
+            entries[index - 1] = min(entries[index - 1], again, key=lambda entry: entry.score)
+    return weighed(task, entries, average=False)
+
+
+def _with_weighting_of(source: Solution, solution: Solution, criterion: str) -> Entry:
+    """Tune `solution` again, from its own poles and the other hyperparameters of `source`."""
+    own, given = ([not h.name.startswith("pole") for h in s.regression.hyperparameters] for s in (solution, source))
+    start = solution.x.copy()
+    start[own] = source.x[given]
+    return entered(tune(solution.regression, criterion, start), criterion)
+
+
+def _keep_poles(task: Task, prior: Prior, pilot: Fit) -> Verdict:
+    contest = Contest(pilot, task.criterion)
+    contest.find_delays(lambda _: prior)
+    return weighed(task, [contest.enter([prior] * task.data.nu)])
+
+
+def _as_grey_box(prior: Any) -> idgrey | None:
+    """Return a physical model as a gray box, and None for an order or poles."""
+    system = prior.to_ss() if isinstance(prior, LinearModel) else prior
+    if isinstance(system, ct.StateSpace | ct.TransferFunction):
+        return idgrey(lambda: system, {})
+    if prior is None or isinstance(prior, idgrey | numbers.Number | list | tuple | np.ndarray):
+        return prior if isinstance(prior, idgrey) else None
+    remedy = " Wrap a function as idgrey(function, parameters)." * inspect.isfunction(prior)
+    raise TypeError(
+        "prior must be None, an order, a list of poles, a linear model, a StateSpace, a TransferFunction or an "
+        f"idgrey, not {type(prior).__name__}.{remedy}"
+    )
+
+
+def _checked_orders(orders: Any) -> list[int]:
+    if isinstance(orders, complex) or (isinstance(orders, float) and orders % 1 > 0):
+        raise ValueError(f"An order must be a whole number, not {orders}. Give a single pole as a list: [{orders}].")
+    listed = sorted({whole_number(order, "The order", 1) for order in np.ravel(orders).tolist()})
+    if not listed or listed[-1] > HIGHEST_ORDER:
+        raise ValueError(f"Orders must lie between 1 and {HIGHEST_ORDER}, not {orders}. A low one is usually enough.")
+    return listed
+
+
+def _checked_poles(prior: Any, allow_unstable: bool) -> Array:
+    poles = np.array(prior)
+    if (
+        poles.ndim != 1
+        or poles.dtype.kind not in "fiuc"
+        or not 0 < len(poles) <= HIGHEST_ORDER
+        or not np.isfinite(poles).all()
+    ):
+        raise ValueError(f"Poles must be a list of 1 to {HIGHEST_ORDER} finite numbers in the z-plane, not {prior!r}.")
+    if np.abs(poles).max() > 1 + ON_CIRCLE and not allow_unstable:
+        raise ValueError(
+            f"The poles {prior} do not all lie within the unit circle. If they are in the s-plane, pass "
+            "np.exp(poles * Ts); if they are meant, pass allow_unstable=True."
+        )
+    return poles

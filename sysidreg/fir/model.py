@@ -1,0 +1,203 @@
+"""Finite impulse response models."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from ..checks import Array, whole_number
+from ..data.record import iddata
+from ..lti.filters import convolve
+from ..lti.realise import from_taps, with_integrators
+from ..lti.statespace import Realisation
+from ..models.base import given_fields
+from ..models.linear import LinearModel
+from ..models.report import Report
+
+_FIRST_SAMPLES = 10
+
+
+class FIR(LinearModel):
+    """Finite taps in series with exact integrators, plus an offset: what `firreg` and `irpfir` estimate.
+
+    Attributes
+    ----------
+    taps : ndarray, (ny, nu, n)
+        The response to a unit pulse at lags 0 to n - 1. Their sum is the static gain.
+    lead : int
+        The number of further taps at negative lags, which then come first. See `lags`.
+    spread : ndarray, (ny, nu, n, deviations)
+        A factor of the taps' posterior covariance. Outputs are independent of each other.
+    integrators : int
+        The number of running sums 1 / (1 - q^-1) after the taps.
+    drift : ndarray, (ny,)
+        The constant that enters the integrators beside the taps' output. `offset` is added after them.
+    noise_polynomials : tuple of ndarray
+        For each output the D(q) of its noise e / D(q), in powers of q^-1; ``[1]`` for white noise.
+    noise_variance : ndarray, (ny,)
+        The variance of e.
+    """
+
+    taps: Array
+    spread: Array
+    lead: int
+    integrators: int
+    drift: Array
+    noise_polynomials: tuple[Array, ...]
+    noise_variance: Array
+    _fields = ("taps", "spread", "lead", "integrators", "drift", "noise_polynomials", "noise_variance")
+
+    @classmethod
+    def from_coefficients(cls, taps: Any, Ts: float | None = None, *, integrators: int = 0, **labels: Any) -> Self:
+        """Build a model from taps of shape (n,), (nu, n) or (ny, nu, n), without uncertainty.
+
+        `labels` are `offset`, and names and units as for `iddata`.
+
+        Examples
+        --------
+        >>> FIR.from_coefficients([0, 0.5, 0.25]).sim([1, 1, 1, 1], past="zero")
+        array([0.  , 0.5 , 0.75, 0.75])
+        """
+        taps = np.array(taps, ndmin=3)
+        if taps.ndim > 3 or not taps.size or taps.dtype.kind not in "fiu" or not np.isfinite(taps).all():
+            raise ValueError("taps must be finite real numbers of shape (n,), (nu, n) or (ny, nu, n).")
+        ny, nu, _ = taps.shape
+        return cls._from_fields(
+            **given_fields(ny, nu, Ts, **labels),
+            taps=taps.astype(float),
+            spread=np.zeros((*taps.shape, 0)),
+            lead=0,
+            integrators=whole_number(integrators, "integrators"),
+            drift=np.zeros(ny),
+            noise_polynomials=(np.ones(1),) * ny,
+            noise_variance=np.zeros(ny),
+        )
+
+    @property
+    def n(self) -> int:
+        """The number of taps from lag 0 on."""
+        return self.taps.shape[-1] - self.lead
+
+    @property
+    def lags(self) -> Array:
+        """The lag of each tap."""
+        return np.arange(-self.lead, self.n)
+
+    @property
+    def taps_std(self) -> Array:
+        """The posterior standard deviation of each tap, (ny, nu, n)."""
+        return np.linalg.norm(self.spread, axis=-1)
+
+    @property
+    def covariance(self) -> Array:
+        """The posterior covariance of each output's taps, input after input, (ny, nu n, nu n)."""
+        factor = self.spread.reshape(self.ny, self.taps[0].size, self.spread.shape[-1])
+        return factor @ factor.transpose(0, 2, 1)
+
+    def sample(self, count: int, seed: Any = None) -> list[Self]:
+        """Draw `count` models from the posterior of the taps. They agree at the mean input of the data."""
+        shape = (whole_number(count, "count", 1), self.ny, 1, self.spread.shape[-1], 1)
+        draws = self.taps + (self.spread @ np.random.default_rng(seed).standard_normal(shape))[..., 0]
+        certain = {"spread": self.spread[..., :0], "report": Report(method="posterior sample")}
+        # The constant was estimated with the taps, so it makes up for a draw's other gain.
+        constant = "drift" if self.integrators else "offset"
+        moves = (self.taps - draws).sum(axis=3) @ self.report.get("input_levels", np.zeros(self.nu))
+        return [
+            self._replace(taps=taps, **{constant: getattr(self, constant) + move}, **certain)
+            for taps, move in zip(draws, moves, strict=True)
+        ]
+
+    def poles(self) -> Array:
+        """Return the poles: zeros for the delays, and ones for the integrators."""
+        counts = [min(self.ny, self.nu) * (self.n - 1), self.ny * self.integrators]
+        return np.repeat([0j, 1], counts)
+
+    def _realise(self) -> Realisation:
+        return with_integrators(from_taps(self._causal_taps()), self.integrators)
+
+    def _polynomials(self) -> tuple[Any, Any]:
+        length = max(self.n, self.integrators + 1)
+        denominator = _resized(np.atleast_1d(np.poly(np.ones(self.integrators))), length, axis=0)
+        numerators = _resized(self._causal_taps(), length, axis=2)
+        return numerators, np.broadcast_to(denominator, numerators.shape)
+
+    def _causal_taps(self) -> Array:
+        if self.lead:
+            raise ValueError(
+                f"The model has {self.lead} taps at negative lags, so it answers before its input and no causal "
+                "system equals it. Estimate with nk >= 0, after shifting a misaligned channel; or use to_frd."
+            )
+        return self.taps
+
+    def _first_lag(self) -> int:
+        return -self.lead
+
+    def _pulse(self, count: int) -> Array:
+        return self._integrated(_resized(self.taps, count, axis=2), axis=2)
+
+    def _pulse_spread(self, count: int) -> Array:
+        return self._integrated(_resized(self.spread, count, axis=2), axis=2)
+
+    def _at(self, points: Array) -> Array:
+        return self.taps @ self._delays(points).T
+
+    def _spread_at(self, points: Array) -> Array:
+        return self._delays(points) @ self.spread
+
+    def _delays(self, points: Array) -> Array:
+        return (
+            np.vander(1 / points, len(self.lags), increasing=True)
+            * points[:, None] ** self.lead
+            / (1 - 1 / points[:, None]) ** self.integrators
+        )
+
+    def _noise_filters(self) -> list[tuple[Array, Array]]:
+        return [(np.ones(1), np.convolve(p, np.poly(np.ones(self.integrators)))) for p in self.noise_polynomials]
+
+    def _free_run(self, u: Array, level: Array) -> Array:
+        y = np.tile(self.taps.sum(axis=2) @ level + self.drift, (len(u), 1))
+        # Negative lags read the input after the record, which is taken to stay where it ended.
+        ahead = np.pad(u, ((0, self.lead), (0, 0)), "edge") if self.lead else u
+        for j in range(self.nu):
+            deviation = ahead[:, j] - level[j]
+            for i in range(self.ny):
+                y[:, i] += convolve(deviation, self.taps[i, j, : len(ahead)])[self.lead : len(ahead)]
+        return self._integrated(y, axis=0) + self.offset
+
+    def _integrator_counts(self) -> Array:
+        return np.full(self.ny, self.integrators)
+
+    def _resting_output(self) -> Array | None:
+        if not self.integrators:
+            return None
+        # The running sums of ones are k + 1, and (k + 1) (k + 2) / 2, at the sample k.
+        powers = np.arange(self.integrators + 1)
+        sums = np.poly(-powers[1:])[::-1] / math.factorial(self.integrators) / (self.Ts or 1.0) ** powers
+        return sums[:, None, None] * np.column_stack([self.taps.sum(axis=2), self.drift])
+
+    def _starting_level(self, data: iddata) -> Array:
+        """Return the offset at which the integrators, started at zero, meet the first measured outputs."""
+        starts = [part.with_history()[:_FIRST_SAMPLES] for part in data.experiments]
+        return self.offset + np.mean([np.median(part.y - self._simulate(part), axis=0) for part in starts], axis=0)
+
+    def _integrated(self, values: Array, axis: int) -> Array:
+        for _ in range(self.integrators):
+            values = values.cumsum(axis)
+        return values
+
+    def _memory(self) -> int | None:
+        return None if self.integrators else self.n - 1
+
+    def _horizon(self) -> int:
+        return len(self.lags)
+
+    def _structure(self) -> str:
+        early = f" and {self.lead} at negative lags" if self.lead else ""
+        sums = f", {self.integrators} integrator{'s' * (self.integrators > 1)}" if self.integrators else ""
+        return f"{self.n} taps{early}{sums}"
+
+
+def _resized(values: Array, length: int, axis: int) -> Array:
+    """Cut an axis to `length`, or pad it with zeros."""
+    padding = [(0, max(0, length - size) if index == axis else 0) for index, size in enumerate(values.shape)]
+    return np.pad(values, padding).take(range(length), axis)

@@ -1,0 +1,1 @@
+"""Nonparametric estimates of frequency responses."""

@@ -1,1 +1,0 @@
-"""Linear models and their estimators."""

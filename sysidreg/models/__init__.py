@@ -1,0 +1,1 @@
+"""What all models share: the base classes, responses, the report and the model file."""

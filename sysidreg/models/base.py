@@ -1,0 +1,221 @@
+"""What every model can do: simulate, predict, report and save."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..checks import Array, one_of, sample_time, whole_number
+from ..data.record import iddata, merge, require_iddata, same_sample_time
+from ..data.signals import as_matrix, channel_levels, channel_names, channel_units, require_finite
+from ..display import html_table, text_as_html
+from ..frozen import Frozen
+from . import storage
+from .report import Report
+
+_LABELS = ("input_names", "output_names", "input_units", "output_units")
+
+
+class Model(Frozen, ABC):
+    """An immutable dynamic model in the physical units of its data.
+
+    A subclass lists the attributes that define it in `_fields`, and implements `_free_run` and `_memory`.
+
+    Attributes
+    ----------
+    Ts : float or None
+        Sample time: None if unspecified, 0 for a continuous model.
+    offset : ndarray, (ny,)
+        The constant added to each output.
+    report : Report
+        What the estimator chose, and why.
+    """
+
+    Ts: float | None
+    offset: Array
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    input_units: tuple[str, ...]
+    output_units: tuple[str, ...]
+    report: Report
+
+    # What `save` writes, beside the fields of the base classes. Changing these changes the file format.
+    _fields: ClassVar[tuple[str, ...]] = ("Ts", "offset", *_LABELS, "report")
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("sysidreg."):
+            storage.KINDS[cls.__name__] = cls
+
+    @abstractmethod
+    def _free_run(self, u: Array, level: Array) -> Array:
+        """Return the outputs (N, ny), offset included, for inputs (N, nu) after a rest at `level` (nu,)."""
+
+    @abstractmethod
+    def _memory(self) -> int | None:
+        """Return after how many samples an input no longer matters, or None if it always does."""
+
+    def _settling(self) -> int | None:
+        """Return after how many samples a wrong start no longer shows in a fit."""
+        return self._memory()
+
+    @property
+    def nu(self) -> int:
+        return len(self.input_names)
+
+    @property
+    def ny(self) -> int:
+        return len(self.output_names)
+
+    def sim(self, u: Any, *, past: Any = None) -> Any:
+        """Simulate the model in a free run.
+
+        Parameters
+        ----------
+        u : array_like or iddata
+            The input, with samples in rows.
+        past : {"steady", "zero"}, float or array_like, optional
+            The input before the first sample: held at its first value, at zero or at a level, or given as
+            samples. Left out, it is the record's history, then its `past`, and otherwise steady.
+
+        Returns
+        -------
+        ndarray or iddata
+            An iddata for an iddata. Otherwise (N,) for a 1-D input and one output, else (N, ny).
+        """
+        if isinstance(u, iddata):
+            model = self._for_data(u)
+            return merge(*(model._with_outputs(part, model._sim(part, past)) for part in u.experiments))
+        if self.Ts == 0:
+            raise ValueError("A continuous model needs a sample time to simulate. Pass an iddata with Ts.")
+        inputs = self._as_inputs(u, "u")
+        record = iddata._from_fields(_u=inputs, _start=0, _parts=(), past=None, period=None)
+        y = self._sim(record, past)
+        return y[:, 0] if np.ndim(u) == 1 and self.ny == 1 else y
+
+    def predict(self, data: iddata, k: int | float = 1) -> iddata:
+        """Predict each output from the inputs and from the outputs measured `k` or more samples earlier.
+
+        ``k=np.inf`` is a free run, as is any `k` for a model that makes no use of measured outputs.
+        """
+        if k == np.inf:
+            return self.sim(require_iddata(data))
+        model, steps = self._for_data(data), whole_number(k, "k", 1)
+        return merge(*(model._with_outputs(part, model._predict(part, steps)) for part in data.experiments))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to `path`, for `sysidreg.load`."""
+        storage.save(self, path)
+
+    def _predict(self, record: iddata, k: int) -> Array:
+        """Return the k-step predictions (N, ny) for one experiment."""
+        return self._simulate(record)
+
+    def _simulate(self, record: iddata) -> Array:
+        """Return the free run (N, ny) over one experiment, from what it knows of its past."""
+        memory, lead = self._memory(), record.history
+        if memory is not None:
+            lead = memory if record.period else min(memory, lead)
+        u = np.concatenate([record.inputs_before(lead), record.u]) if lead else record.u
+        level = u[0] if record.past is None or lead < record.history else record.past
+        return self._free_run(u, level)[lead:]
+
+    def _sim(self, record: iddata, past: Any) -> Array:
+        u = record.u
+        if past is None:
+            if record.past is None and not record.history and np.all(u == u[0]):
+                raise ValueError(
+                    "The input is constant and its past is unknown, so the output would be a flat line. Pass "
+                    "past='zero' for a step from rest, or past='steady' for the flat line."
+                )
+            return self._simulate(record)
+        if isinstance(past, str):
+            past = u[0] if one_of(past, "past", ("steady", "zero")) == "steady" else 0.0
+        if np.ndim(past) == 0 or np.shape(past) == (self.nu,):
+            return self._free_run(u, channel_levels(past, self.nu, "past"))
+        earlier = self._as_inputs(past, "past")
+        return self._free_run(np.concatenate([earlier, u]), earlier[0])[len(earlier) :]
+
+    def _as_inputs(self, values: Any, name: str) -> Array:
+        inputs = as_matrix(values, name, row_is_signal=self.nu == 1)
+        if inputs.shape[1] != self.nu:
+            hint = f" It looks transposed: pass {name}.T." if len(inputs) == self.nu else ""
+            raise ValueError(f"{name} has {inputs.shape[1]} channels, but the model has {self.nu} inputs.{hint}")
+        if hasattr(values, "columns"):
+            _require_same_order("input", self.input_names, tuple(values.columns))
+        require_finite(inputs, "input", self.input_names)
+        return inputs
+
+    def _for_data(self, data: iddata) -> "Model":
+        """Check that `data` suit this model, and return the model to run on them."""
+        require_iddata(data)
+        if (data.nu, data.ny) != (self.nu, self.ny):
+            raise ValueError(
+                f"The data have {data.nu} inputs and {data.ny} outputs, but the model has {self.nu} and "
+                f"{self.ny}. Select channels with data[:, outputs, inputs]."
+            )
+        _require_same_order("input", self.input_names, data.input_names)
+        _require_same_order("output", self.output_names, data.output_names)
+        if self.Ts and data.Ts and not same_sample_time(self.Ts, data.Ts):
+            raise ValueError(
+                f"The data have the sample time {data.Ts:g} s, but the model has {self.Ts:g} s. Resample the "
+                "data, or estimate the model at their sample time."
+            )
+        return self
+
+    def _with_outputs(self, record: iddata, y: Array) -> iddata:
+        earlier = record.with_history().y[: record.history]
+        return record._replace(_y=np.concatenate([earlier, y]) if record.history else y)
+
+    @classmethod
+    def _saved_fields(cls) -> list[str]:
+        return [name for base in reversed(cls.__mro__) for name in vars(base).get("_fields", ())]
+
+    def __repr__(self) -> str:
+        timing = "Ts unspecified" if self.Ts is None else f"Ts = {self.Ts:g} s" if self.Ts else "continuous"
+        channels = f"{', '.join(self.input_names)} -> {', '.join(self.output_names)}"
+        return f"{type(self).__name__}: {channels}, {self._structure()}, {timing}"
+
+    def _repr_html_(self) -> str:
+        titles = {"fit": "estimation fit [%]", "effective_parameters": "parameters", "noise_variance": "noise variance"}
+        columns = {title: self.report[name] for name, title in titles.items() if name in self.report}
+        columns = {"output": self.output_names, "unit": self.output_units, "offset": self.offset, **columns}
+        rows = zip(*(np.broadcast_to(column, self.ny) for column in columns.values()), strict=True)
+        return text_as_html(self) + html_table(list(columns), rows)
+
+    @abstractmethod
+    def _structure(self) -> str:
+        """Describe the model's size in a few words."""
+
+
+def labels_of(source: iddata | Model) -> dict[str, Any]:
+    """Return the sample time, names and units that a model takes over from data or another model."""
+    return {name: getattr(source, name) for name in ("Ts", *_LABELS)}
+
+
+def given_fields(
+    ny: int,
+    nu: int,
+    Ts: float | None,
+    *,
+    offset: Any = 0.0,
+    input_names: Any = None,
+    output_names: Any = None,
+    input_units: Any = None,
+    output_units: Any = None,
+) -> dict[str, Any]:
+    """Return the common fields of a model that is built without data."""
+    return {
+        "Ts": sample_time(Ts),
+        "offset": channel_levels(offset, ny, "offset"),
+        "input_names": channel_names(input_names, nu, "input_names", "u"),
+        "output_names": channel_names(output_names, ny, "output_names", "y"),
+        "input_units": channel_units(input_units, nu, "input_units"),
+        "output_units": channel_units(output_units, ny, "output_units"),
+        "report": Report(method="given coefficients"),
+    }
+
+
+def _require_same_order(role: str, ours: tuple[str, ...], theirs: tuple[str, ...]) -> None:
+    if any(name in ours and name != expected for name, expected in zip(theirs, ours, strict=True)):
+        raise ValueError(f"The model's {role}s are {ours}, but the data have {theirs}. Put them in that order.")

@@ -1,0 +1,143 @@
+"""Reduction of a linear model within its own uncertainty, and its continuous counterpart."""
+
+import bisect
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from ..checks import Array, one_of, whole_number
+from ..fir.model import FIR
+from ..lti.continuous import has_delay_states, interpolated, pade, unsampled
+from ..lti.reduction import Balanced, balance, balance_taps, even_weights
+from ..lti.statespace import Realisation
+from ..threads import single_blas_thread
+from .idss import idss
+from .linear import LinearModel
+from .report import Report
+from .responses import HankelValues
+
+_FIRST_STATES = 40
+_MOST_STATES = 320
+# A reduced model's error in standard deviations, as a root mean square over frequency and at the worst one. The
+# plant itself lies about 1 away on average, and seldom more than these.
+_MEAN_RATIO, _WORST_RATIO = 1.25, 3.0
+_PADE_ORDER = 8
+
+
+class Reducer:
+    """Reduces a model after taking `advance` samples of dead time out of it."""
+
+    def __init__(self, model: LinearModel, advance: int = 0) -> None:
+        self.model, self.advance = model, advance
+        omega = model._frequencies(None)
+        if model.Ts != 0:
+            evenly = np.linspace(0, omega[-1], np.clip(model._horizon(), 200, 1000))
+            omega = np.append(np.geomspace(omega[0], omega[-1], 100), evenly[1:])
+        self.points = model._points(omega)
+        self.target = model._at(self.points) * self.points**advance
+        size, std = np.abs(self.target), np.linalg.norm(model._spread_at(self.points), axis=-1)
+        self.uncertain = bool(std.any())
+        self.weights = even_weights(np.median(std if self.uncertain else size, axis=-1))
+        # An integrator's gain grows without bound, and must not pass for the scale of the response.
+        scale = np.outer(*self.weights)[..., None]
+        typical = np.quantile(size * scale, 0.75, axis=-1).max() / scale + 1e-300
+        self.tolerance = std + 1e-5 * typical if self.uncertain else 1e-2 * size + 1e-3 * typical
+
+    def balanced(self, most: int = _FIRST_STATES) -> Balanced:
+        model = self.model
+        if isinstance(model, FIR):
+            return balance_taps(model._causal_taps()[..., self.advance :], most, model.integrators, self.weights)
+        A, B, C, D = model._realise()
+        if self.advance:
+            C = C @ np.linalg.matrix_power(A, self.advance - 1)
+            C, D = C @ A, C @ B
+        return balance(Realisation(A, B, C, D), model.Ts == 0, self.weights)
+
+    def reduced(self, balanced: Balanced, order: int) -> Realisation:
+        """Reduce to `order`. An estimate is followed most closely where it is most certain."""
+        if self.uncertain:
+            return balanced.fitted(order, self.points, self.target, self.tolerance)
+        return balanced.reduced(order)
+
+    def ratios(self, system: Realisation) -> Array:
+        """Return the error of `system` in tolerances, by output, input and frequency."""
+        return np.abs(system.at(self.points) - self.target) / self.tolerance
+
+    def fits(self, balanced: Balanced, order: int) -> bool:
+        ratios = self.ratios(self.reduced(balanced, order))
+        return bool(np.mean(ratios**2, axis=-1).max() <= _MEAN_RATIO**2 and ratios.max() <= _WORST_RATIO)
+
+    def smallest(self) -> tuple[Balanced, int]:
+        """Return the lowest order that stays within the tolerance: by growing steps, then by bisection."""
+        most, failed = _FIRST_STATES, -1
+        balanced = self.balanced(most)
+        order = balanced.orders[0]
+        while not self.fits(balanced, order):
+            if order == balanced.orders[-1]:
+                if len(balanced.singular_values) != most or most >= _MOST_STATES:
+                    return balanced, order
+                most *= 2
+                balanced = self.balanced(most)
+            failed, order = order, min(order + max(order // 3, 1), balanced.orders[-1])
+        between = range(max(failed + 1, balanced.orders[0]), order)
+        return balanced, between.start + bisect.bisect(between, False, key=partial(self.fits, balanced))
+
+
+@single_blas_thread()
+def reduce(model: LinearModel, order: int | None) -> idss:
+    reducer = Reducer(model)
+    if order is None:
+        balanced, states = reducer.smallest()
+    else:
+        states = whole_number(order, "order")
+        balanced = reducer.balanced(max(states, _FIRST_STATES))
+    system = reducer.reduced(balanced, states)
+    report = Report(
+        method=f"balanced reduction of {type(model).__name__}",
+        order=len(system.A),
+        hankel_singular_values=balanced.singular_values,
+        error_over_tolerance=np.sqrt(np.mean(reducer.ratios(system) ** 2, axis=-1).max()),
+    )
+    return idss._like(model, system, report=report)
+
+
+@single_blas_thread()
+def hankel_values(model: LinearModel) -> HankelValues:
+    balanced, order = Reducer(model).smallest()
+    return HankelValues._from_fields(values=balanced.singular_values, order=order, lasting=balanced.orders[0])
+
+
+@single_blas_thread()
+def to_continuous(model: LinearModel, intersample: str) -> LinearModel:
+    intersample = one_of(intersample, "intersample", ("zoh", "foh"))
+    if model.Ts is None:
+        raise ValueError("A continuous model needs the sample time. Give Ts when building the iddata or the model.")
+    if model.Ts == 0:
+        return model
+    # A held input takes one sample to show, even without dead time.
+    delay = max(_leading_zeros(model) - (intersample == "zoh"), 0)
+    reducer = Reducer(model, delay)
+    if isinstance(model, FIR):
+        discrete = reducer.reduced(*reducer.smallest())
+    else:
+        balanced = reducer.balanced()
+        order = balanced.orders[0] + int(np.sum(balanced.singular_values > 1e-9 * balanced.singular_values[:1]))
+        discrete = balanced.reduced(order)
+    exact = not has_delay_states(discrete)
+    system = (unsampled if exact else interpolated)(discrete, model.Ts, intersample)
+    if delay:
+        lag = pade(delay * model.Ts, min(2 * delay + 2, _PADE_ORDER))
+        system = system.after(Realisation(*(linalg.block_diag(*[matrix] * model.nu) for matrix in lag)))
+    report = Report(
+        method=f"{'inverse sampling' if exact else 'interpolation'} of {type(model).__name__}",
+        intersample=intersample,
+        discrete_order=len(discrete.A),
+        dead_time=delay * model.Ts,
+    )
+    return idss._like(model, system, Ts=0.0, report=report)
+
+
+def _leading_zeros(model: LinearModel) -> int:
+    """Return how many samples pass before any output answers any input."""
+    return int(np.argmax(model._pulse(len(model.poles()) + 1).any(axis=(0, 1))))

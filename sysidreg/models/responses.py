@@ -1,0 +1,166 @@
+"""Responses of linear models, with their uncertainty."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import control as ct
+import numpy as np
+from scipy.special import ndtri
+
+from .. import plots
+from ..checks import Array
+from ..data.record import iddata
+from ..display import format_value
+from ..frozen import Frozen
+from .base import Model
+
+if TYPE_CHECKING:
+    from .linear import LinearModel
+
+
+class Response(Frozen):
+    """A response with its standard deviation.
+
+    Attributes
+    ----------
+    mean, std : ndarray, (ny, nu, points)
+    source : Model or iddata
+        What it was computed from, which gives the sample time, names and units.
+    """
+
+    source: Model | iddata
+    mean: Array
+    std: Array
+
+    def __repr__(self) -> str:
+        channels = f"{', '.join(self.source.input_names)} -> {', '.join(self.source.output_names)}"
+        return f"{type(self).__name__}: {channels}, {self.mean.shape[-1]} points"
+
+
+class TimeResponse(Response):
+    """An impulse or step response at the times `t`."""
+
+    kind: str
+    t: Array
+
+    def __init__(self, kind: str, source: "LinearModel", mean: Array, spread: Array) -> None:
+        t = (source._first_lag() + np.arange(mean.shape[-1])) * (source.Ts or 1.0)
+        self._assign(kind=kind, source=source, t=t, mean=mean, std=np.linalg.norm(spread, axis=-1))
+
+    def band(self, confidence: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper edge of the pointwise confidence band."""
+        return _around(self.mean, self.std, confidence)
+
+    def plot(self, ax: Any = None, *, confidence: float = 0.95, label: str | None = None) -> Any:
+        """Draw the response with its band on `ax`, (ny, nu) axes or new ones, and return the figure."""
+        return plots.responses.plot_time_response(self, ax, confidence, label)
+
+
+class FrequencyResponse(Response):
+    """A complex frequency response at `omega`.
+
+    `std` is the root mean square of the complex error. `magnitude` (a ratio) and `phase` (in radians,
+    unwrapped) come with `magnitude_std` and `phase_std`, to first order.
+    """
+
+    omega: Array
+    magnitude: Array
+    magnitude_std: Array
+    phase: Array
+    phase_std: Array
+
+    def __init__(self, source: Model | iddata, omega: Array, mean: Array, spread: Array) -> None:
+        magnitude, phase = np.abs(mean), np.angle(mean)
+        aligned = spread * np.exp(-1j * phase)[..., None]
+        along, across = (np.linalg.norm(part, axis=-1) for part in (aligned.real, aligned.imag))
+        self._assign(
+            source=source,
+            omega=omega,
+            mean=mean,
+            std=np.hypot(along, across),
+            magnitude=magnitude,
+            magnitude_std=along,
+            phase=np.unwrap(phase),
+            phase_std=np.divide(across, magnitude, out=np.zeros_like(across), where=magnitude > 0),
+        )
+
+    def band(self, confidence: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper edge of the pointwise confidence band of the magnitude."""
+        lower, upper = _around(self.magnitude, self.magnitude_std, confidence)
+        return np.maximum(lower, 0), upper
+
+    def phase_band(self, confidence: float = 0.95) -> tuple[Array, Array]:
+        """Return the edges of the band of the phase, which is at most a full turn wide."""
+        lower, upper = _around(self.phase, self.phase_std, confidence)
+        return np.maximum(lower, self.phase - np.pi), np.minimum(upper, self.phase + np.pi)
+
+    def to_frd(self) -> ct.FrequencyResponseData:
+        """Return python-control frequency response data, in ascending order of frequency."""
+        omega, first = np.unique(self.omega, return_index=True)
+        # bode_plot fails on discrete data without a system name.
+        return ct.frd(self.mean[..., first], omega, name=type(self.source).__name__, **control_keywords(self.source))
+
+    def plot(self, ax: Any = None, *, confidence: float = 0.95, label: str | None = None) -> Any:
+        """Draw a Bode plot with bands on `ax`, (2 ny, nu) axes or new ones, and return the figure."""
+        return plots.responses.plot_frequency_response(self, ax, confidence, label)
+
+
+class HankelValues(Frozen):
+    """How much each balanced state adds to a model's response.
+
+    Attributes
+    ----------
+    values : ndarray
+        The Hankel singular values of the stable part, largest first; of a long FIR model, the leading ones.
+        Several channels are weighted first, so that their units do not matter.
+    lasting : int
+        The number of integrating and unstable modes, which have no such value.
+    order : int
+        The order that `reduce` chooses, lasting modes included.
+    """
+
+    values: Array
+    lasting: int
+    order: int
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the values on `ax` or new axes, and return the figure."""
+        return plots.responses.plot_hankel_values(self, ax)
+
+    def __repr__(self) -> str:
+        return f"Hankel singular values: {format_value(self.values)}\nreduce() keeps {self.order} states."
+
+
+def as_frequencies(omega: Any) -> Array:
+    omega = np.array(omega, ndmin=1)
+    if omega.ndim > 1 or omega.dtype.kind not in "fiu" or not omega.size or not np.isfinite(omega).all():
+        raise ValueError("omega must be a sequence of finite, real frequencies in rad/s.")
+    return omega.astype(float)
+
+
+def control_keywords(source: Model | iddata) -> dict[str, Any]:
+    """Return the sample time and the names of the signals as python-control takes them."""
+    return {
+        "inputs": _control_labels(source.input_names),
+        "outputs": _control_labels(source.output_names),
+        "dt": True if source.Ts is None else source.Ts,
+    }
+
+
+def standard_deviations(confidence: float) -> float:
+    """Return the half-width of a two-sided Gaussian band."""
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence}.")
+    return float(ndtri(0.5 + confidence / 2))
+
+
+def _around(mean: Array, std: Array, confidence: float) -> tuple[Array, Array]:
+    half_width = standard_deviations(confidence) * std
+    return mean - half_width, mean + half_width
+
+
+def _control_labels(names: tuple[str, ...]) -> list[str]:
+    """python-control refuses a dot in a label, and silently collapses duplicates."""
+    labels = [name.replace(".", "_") for name in names]
+    counts = Counter(labels)
+    return [label if counts[label] == 1 else f"{label}_{index}" for index, label in enumerate(labels)]

@@ -1,0 +1,1 @@
+"""Local model networks, grown by LOLIMOT."""

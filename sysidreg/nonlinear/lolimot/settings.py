@@ -1,0 +1,140 @@
+"""The options of `lolimot`, checked, and the linear fit that fills in those left out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...checks import Array, flag, one_of, whole_number
+from ...data.record import iddata, merge, require_iddata, same_sample_time
+from ...data.signals import positions
+from ...data.suitability import require_informative
+from ...priors import TC, Physical, Prior, Unpenalised, as_priors
+from ...structure.feedthrough import first_lags
+from ...structure.outliers import warn_of_glitches
+from ...threads import single_blas_thread
+from ..initial_estimate import checked_length, trimmed
+from ..nlhw.blocks import Layout
+from ..nlhw.estimation import fit_chain, unsettled
+from ..nlhw.spline import LINE
+from ..samples import LEAST_SAMPLES, mean_levels
+from .physical import pulse_responses
+from .scheduling import Variables, given_variables
+
+_ARX_ORDER, _MOST_ARX_ORDER = 2, 100
+_PILOT_SAMPLES = 30_000
+_PILOT_MAP_SIZE = 15
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What `lolimot` was asked for. `linear` holds the taps (ny, nu, any length) of a linear model."""
+
+    data: iddata
+    centre: Array
+    linear: Array
+    # How many samples after an unknown past are left out.
+    unsettled: int
+    n: int
+    nk: tuple[int, ...]
+    regressors: list[int]
+    variables: Variables | None
+    local: str
+    # Takes an output and the inputs at a region's centre.
+    priors: Callable[[int, Array], Sequence[Prior]]
+    shapes: bool
+    oblique: bool
+    together: bool
+    shared_hyperparameters: bool
+    shared_partition: bool
+    offset: bool
+    size: int | None
+    max_size: int
+    validation: iddata | None
+    progress: bool
+
+    @property
+    def arx(self) -> bool:
+        return self.local == "arx"
+
+    @property
+    def input_lags(self) -> list[range]:
+        return [range(self.nk[j], self.nk[j] + self.n if self.arx else self.n) for j in self.regressors]
+
+
+def checked_settings(data: iddata, n: Any, nk: Any, regressors: Any, size: Any, **options: Any) -> Settings:
+    """Check every option before any time is spent, and then fit the linear model."""
+    require_informative(data, LEAST_SAMPLES)
+    local = one_of(options["local"], "local", ("rfir", "fir", "arx"))
+    oblique = one_of(options["splits"], "splits", ("oblique", "axis")) == "oblique"
+    estimation = one_of(options["estimation"], "estimation", ("auto", "local", "global"))
+    regressors = positions(slice(None) if regressors is None else regressors, data.input_names, "input")
+    kernels = as_priors(options["kernel"] if local == "rfir" else Unpenalised(), len(regressors))
+    if local == "rfir" and all(isinstance(kernel, Unpenalised) for kernel in kernels):
+        local = "fir"
+    switches = ("shared_hyperparameters", "shared_partition", "offset", "progress")
+    checked: dict[str, Any] = {name: flag(options[name], name) for name in switches} | {
+        "shapes": flag(options["shared_shape"], "shared_shape") and local == "rfir" and options["prior"] is None,
+        "oblique": oblique,
+        "together": oblique if estimation == "auto" else estimation == "global",
+        "size": None if size is None else whole_number(size, "size", 1),
+        "max_size": whole_number(options["max_size"], "max_size", 1),
+        "validation": _checked_validation(options["validation"], data),
+    }
+    if local != "rfir" and options["prior"] is not None:
+        raise ValueError("A prior needs regularized local models. Use local='rfir' with a kernel.")
+    nk = first_lags(data, nk)
+    variables = given_variables(options["scheduling"], data, nk)
+    length = checked_length(None if local == "arx" else n, nk, data)
+    order = whole_number(_ARX_ORDER if n is None else n, "n", 1)
+    if local == "arx" and order > min(len(data) // 10, _MOST_ARX_ORDER):
+        raise ValueError(f"n = {n} is the order of local ARX models: at most {_MOST_ARX_ORDER}, or one per 10 samples.")
+    warn_of_glitches(data)
+    linear, unsettled_rows = _inner_filters(data, length, nk)
+    n = order if local == "arx" else linear.shape[2]
+    physical = None if options["prior"] is None else pulse_responses(options["prior"], data, n)
+
+    def priors(output: int, level: Array) -> Sequence[Prior]:
+        if physical is None:
+            return kernels
+        pulses = physical(level)[output]
+        return [Physical(pulses[j, nk[j] :], kernel) for j, kernel in zip(regressors, kernels, strict=True)]
+
+    centre = checked["offset"] * mean_levels(data)
+    return Settings(data, centre, linear, unsettled_rows, n, nk, regressors, variables, local, priors, **checked)
+
+
+def _inner_filters(data: iddata, n: int | None, nk: Sequence[int]) -> tuple[Array, int]:
+    """Return the taps of a Wiener model, and for how long an unknown past shows in it.
+
+    Fitted together with an output map, they are far less disturbed by the nonlinearity than a linear model's.
+    """
+    share = max(_PILOT_SAMPLES // len(data.experiments), 1000)
+    excerpt = merge(*(_liveliest(part, share) for part in data.experiments))
+    layout, centre = Layout(n, nk, [TC()] * data.nu, LINE, _PILOT_MAP_SIZE, True), mean_levels(excerpt)
+    with single_blas_thread():
+        fits = [fit_chain(excerpt, centre, i, layout, lambda: None) for i in range(data.ny)]
+    # The network is expected to leave less than the Wiener model does.
+    rows = max(unsettled(fit.chain.taps, data, fit.unexplained / 4) for fit in fits)
+    return trimmed([fit.chain.taps for fit in fits], data, nk, n), rows
+
+
+def _liveliest(record: iddata, length: int) -> iddata:
+    """Return the stretch of `length` samples in which the least active input moves most."""
+    moves = np.cumsum(np.abs(np.diff(record.u, axis=0, prepend=record.u[:1])), axis=0)
+    if len(moves) <= length:
+        return record
+    start = int(np.argmax(np.min((moves[length:] - moves[:-length]) / (moves[-1] + 1e-300), axis=1)))
+    return record[start : start + length]
+
+
+def _checked_validation(validation: Any, data: iddata) -> iddata | None:
+    if validation is None:
+        return None
+    names = (require_iddata(validation).input_names, validation.output_names)
+    if names != (data.input_names, data.output_names) or not same_sample_time(data.Ts, validation.Ts):
+        raise ValueError("The validation data must have the channels and the sample time of the training data.")
+    if len(validation) < LEAST_SAMPLES:
+        raise ValueError(f"{len(validation)} validation samples are too few. Give {LEAST_SAMPLES}, or none for AICc.")
+    return validation

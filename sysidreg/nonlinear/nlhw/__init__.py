@@ -1,0 +1,1 @@
+"""Hammerstein-Wiener models."""

@@ -1,0 +1,174 @@
+"""Estimation of the chain y = h(sum of g_j * f_j(u_j)) for one output, on centred signals.
+
+Each Gauss-Newton step is a linear regression on the engine, which also tunes the priors of the taps and maps.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from ...checks import Array
+from ...data.signals import chunks
+from ...lti.filters import convolve
+from ...priors import Prior
+from ...regression.solver import Block, Regression, Solution
+from ...regression.statistics import Statistics, lagged_rows
+from ...regression.tuning import tune
+from ..samples import Samples, filtered, redundancy
+from .spline import LINE, Spline, smoothness
+
+_STEPS = 40
+_HALVINGS = 8
+_FADED = 8.0
+_PIECE = 4096
+# The output map gets new knots when an end of its argument's range has moved by this share.
+_DRIFT = 0.03
+
+
+class Layout(NamedTuple):
+    """What is fixed about a chain. The sizes count the coefficients of the maps."""
+
+    n: int | None
+    nk: Sequence[int]
+    kernels: Sequence[Prior]
+    input_size: int
+    output_size: int
+    offset: bool
+
+
+class Chain(NamedTuple):
+    """A map for each input, taps (nu, n), and the output's map."""
+
+    input_maps: tuple[Spline, ...]
+    taps: Array
+    output_map: Spline
+
+    def mapped(self, u: Array) -> Array:
+        return np.array([f(signal) for f, signal in zip(self.input_maps, u, strict=True)])
+
+    def inner(self, u: Array) -> Array:
+        """Return the output map's argument for inputs (nu, length). Its first n - 1 samples lack their past."""
+        return filtered(self.taps[None], self.mapped(u))[0]
+
+
+class ChainFit:
+    """Improves `chain` on the samples. `solution` is that of the last step, with the blocks in the chain's order."""
+
+    def __init__(
+        self,
+        chain: Chain,
+        samples: Samples,
+        output: int,
+        layout: Layout,
+        advance: Callable[[], Any],
+        tuning: Array | None = None,
+    ) -> None:
+        nk, kernels, offset = layout.nk, layout.kernels, layout.offset
+        nu, n = chain.taps.shape
+        self.samples, self.offset, self.u, self.y = samples, offset, samples.signals[:nu], samples.signals[nu + output]
+        self.lags, self.estimated = [range(delay, n) for delay in nk], np.arange(n) >= np.array(nk)[:, None]
+        maps = [Block(smoothness(size := len(f.coefficients)), size) for f in (*chain.input_maps, chain.output_map)]
+        self.blocks = [*maps[:-1], *map(Block, kernels, map(len, self.lags)), maps[-1]]
+        self.edges = np.cumsum([block.size for block in self.blocks])
+        self.energy = float(np.sum(self.y[samples.rows] ** 2)) + 1e-290
+        self._move_to(chain)
+        self.solution = self._step(tuning)
+        for _ in range(_STEPS):
+            before = self.squared_error
+            self.solution = self._step(self.solution.x)
+            advance()
+            if abs(before - self.squared_error) < self._negligible:
+                break
+
+    @property
+    def unexplained(self) -> float:
+        return self.squared_error / self.energy
+
+    @property
+    def block_parameters(self) -> list[float]:
+        """The effective parameters of each block, less those that the gauge holds."""
+        shares = 1 - self.solution.penalised * self.solution.inverse_diagonal
+        counts = [float(shares[columns].sum()) for columns in self.solution.columns]
+        return [max(count - LINE, 0.0) for count in counts[: len(self.u)]] + counts[len(self.u) :]
+
+    @property
+    def noise_variance(self) -> float:
+        return self.squared_error / max(len(self.samples.rows) - sum(self.block_parameters), 1.0)
+
+    @property
+    def _negligible(self) -> float:
+        """A change of the squared error that noise or rounding could make."""
+        return self.squared_error * max(0.2 * self.redundancy / len(self.samples.rows), 3e-4) + 1e-12 * self.energy
+
+    def _move_to(self, chain: Chain) -> None:
+        self.chain, self.inner = chain, chain.inner(self.u)
+        outputs = chain.output_map(self.inner[self.samples.rows])
+        errors = self.y[self.samples.rows] - outputs
+        self.squared_error, self.redundancy = float(errors @ errors), redundancy(errors, outputs)
+
+    def _step(self, start: Array | None) -> Solution:
+        h, inner = self.chain.output_map, self.inner[self.samples.rows]
+        if max(abs(inner.min() - h.lower), abs(inner.max() - h.upper)) > _DRIFT * (h.upper - h.lower):
+            self._move_to(self.chain._replace(output_map=Spline.through(h, inner, len(h.coefficients))))
+        maps, taps, h = self.chain
+        theta = np.concatenate([*(f.coefficients for f in maps), taps[self.estimated], h.coefficients])
+        products, gauge = self._linearised(theta), self._gauge(theta)
+        count = len(gauge) + 2 + max(len(inner) / self.redundancy, min(len(inner), 20))
+        regression = Regression(Statistics(products + gauge.T @ gauge, count), self.blocks)
+        if start is not None:
+            # A strength that has run off to infinity would not come back by itself.
+            strengths = [h.name == "strength" for h in regression.hyperparameters]
+            start = np.where(strengths, np.minimum(start, regression.start + _FADED), start)
+        solution = tune(regression, start=start, tolerance=0.1)
+
+        before, negligible, linear = self.squared_error, self._negligible, Statistics(products, count)
+        for halving in range(_HALVINGS):
+            trial = theta + (solution.theta - theta) / 2**halving
+            self._move_to(self._chain_at(trial))
+            # The priors may rightly raise the error, so a step is judged by whether it keeps its promise.
+            promised = linear.squared_error(trial)
+            if self.squared_error < promised + 0.75 * abs(before - promised) + negligible:
+                break
+        return solution
+
+    def _linearised(self, theta: Array) -> Array:
+        """Return the products of the Jacobian J, and of the target ``errors + J theta``."""
+        (maps, taps, h), reach = self.chain, self.chain.taps.shape[1] - 1
+        products = np.zeros((len(theta) + 1,) * 2)
+        for stretch in self.samples.stretches():
+            for rows in chunks(stretch[0], stretch[-1] + 1, _PIECE):
+                u, inner = self.u[:, rows.start - reach : rows.stop], self.inner[rows]
+                bases = [(f.basis(signal).T, g) for f, signal, g in zip(maps, u, taps, strict=True)]
+                by_maps = np.column_stack([convolve(row, g, "valid") for basis, g in bases for row in basis])
+                by_taps = lagged_rows(list(self.chain.mapped(u)), self.lags, reach)
+                piece = np.column_stack([by_maps, by_taps, h.basis(inner), self.y[rows] - h(inner)])
+                piece[:, : self.edges[-2]] *= h.slope(inner)[:, None]
+                piece[:, -1] += piece[:, :-1] @ theta
+                products += piece.T @ piece
+        return products
+
+    def _gauge(self, theta: Array) -> Array:
+        """Return made-up rows that hold the levels and scales, which neighbouring blocks could trade freely."""
+        (maps, taps, h), conditions = self.chain, []
+        stride = len(self.samples.rows) // _PIECE + 1
+        for f, signal in zip(maps, self.u[:, self.samples.rows[::stride]], strict=True):
+            grid = np.append(signal, [f.lower, f.upper])
+            basis, values = f.basis(grid), f(grid)
+            level = basis.mean(axis=0) if self.offset else f.basis(np.zeros(1))[0]
+            conditions.append([level / values.std(), (values - values.mean()) @ basis / (len(grid) * values.var())])
+        scale = (taps * self.chain.mapped(self.u[:, ::stride]).var(axis=1, keepdims=True))[self.estimated]
+        conditions.append([scale / (scale @ taps[self.estimated] + 1e-290)])
+        through_zero = h.basis(np.zeros(1)) * np.sqrt(len(self.samples.rows) / self.energy)
+        rows = linalg.block_diag(*conditions, through_zero[: not self.offset])
+        return np.sqrt(100 * self.energy) * np.column_stack([rows, rows @ theta])
+
+    def _chain_at(self, theta: Array) -> Chain:
+        (maps, taps, h), parts = self.chain, np.split(theta, self.edges[:-1])
+        taps = np.zeros_like(taps)
+        taps[self.estimated] = np.concatenate(parts[len(maps) : -1])
+        splines = list(map(Spline.with_coefficients, (*maps, h), (*parts[: len(maps)], parts[-1])))
+        if not self.offset:
+            splines = [f.with_coefficients(f.coefficients - f(0.0)) for f in splines]
+        return Chain(tuple(splines[:-1]), taps, splines[-1])

@@ -1,0 +1,172 @@
+"""Hammerstein, Wiener and Hammerstein-Wiener models with a regularized FIR core."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...checks import Array, flag, one_of, whole_number
+from ...data.record import iddata
+from ...data.signals import chunks, positions
+from ...data.suitability import require_informative
+from ...fir.model import FIR
+from ...models.base import labels_of
+from ...models.report import Report
+from ...plots import nonlinear as drawing
+from ...priors import as_priors
+from ...structure.feedthrough import first_lags
+from ...structure.outliers import warn_of_glitches
+from ...threads import single_blas_thread
+from ..base import NonlinearModel
+from ..initial_estimate import checked_length, trimmed
+from ..progress import progress_bar
+from ..samples import LEAST_SAMPLES, input_range, mean_levels
+from .blocks import Chain, ChainFit, Layout
+from .estimation import fit_chain
+from .spline import LINE, Spline
+
+_MOST_KNOTS = 200
+
+
+class nlhw(NonlinearModel):
+    """Estimate static maps around a regularized FIR model: ``y = h(sum of g_j * f_j(u_j))`` for each output.
+
+    The maps are cubic splines. The data set their smoothness, so a map that is not needed comes out straight.
+
+    Parameters
+    ----------
+    data : iddata
+    n : int, optional
+        The number of taps, at lags 0 to n - 1. Left out, it covers the response.
+    nk : int or sequence of int, optional
+        The delay of each input. By default 0 if the data show direct feedthrough, and otherwise 1.
+    structure : {"hammerstein-wiener", "hammerstein", "wiener"}
+        Maps on both sides, on the inputs only, or on the outputs only.
+    kernel : str, prior, ndarray, or a list with one for each input
+        Any one kernel of `firreg`.
+    knots : int
+        The knots of each map, spread evenly over its range. Sharp corners need more.
+    offset : bool
+        With False, zero inputs give zero outputs.
+    progress : bool
+        Show a progress bar once a fit takes more than a few seconds.
+
+    Examples
+    --------
+    >>> import sysidreg as sr
+    >>> from sysidreg.plants.blocks import hammerstein
+    >>> model = sr.nlhw(hammerstein.record(1000, snr=30, seed=0))
+    >>> model.static([-2, 2]).round(1)
+    array([-1.1,  1.1])
+    """
+
+    # For each output its maps as (lower, upper, coefficients), the output's last. They take inputs less `_centre`,
+    # and give outputs less `offset`.
+    _maps: tuple[tuple[tuple[float, float, Array], ...], ...]
+    _taps: Array
+    _centre: Array
+    _range: Array
+    _fields = ("_maps", "_taps", "_centre", "_range")
+
+    def __init__(
+        self,
+        data: iddata,
+        n: int | None = None,
+        *,
+        nk: Any = None,
+        structure: str = "hammerstein-wiener",
+        kernel: Any = "TC",
+        knots: int = 25,
+        offset: bool = True,
+        progress: bool = True,
+    ) -> None:
+        require_informative(data, LEAST_SAMPLES)
+        structure = one_of(structure, "structure", ("hammerstein-wiener", "hammerstein", "wiener"))
+        if (knots := whole_number(knots, "knots", 2)) > _MOST_KNOTS:
+            raise ValueError(f"{knots} knots pass the limit of {_MOST_KNOTS}. Use fewer.")
+        sizes = [knots + 2 if side in structure else LINE for side in ("hammerstein", "wiener")]
+        kernels, offset, nk = as_priors(kernel, data.nu), flag(offset, "offset"), first_lags(data, nk)
+        layout = Layout(checked_length(n, nk, data), nk, kernels, sizes[0], sizes[1], offset)
+        warn_of_glitches(data)
+        centre = offset * mean_levels(data)
+        with single_blas_thread(), progress_bar("nlhw", "steps", flag(progress, "progress")) as bar:
+            fits = [fit_chain(data, centre, i, layout, bar.update) for i in range(data.ny)]
+        taps = trimmed([fit.chain.taps for fit in fits], data, nk, layout.n)
+        maps = [(*fit.chain.input_maps, fit.chain.output_map) for fit in fits]
+        report = Report(
+            method="nlhw",
+            structure=structure,
+            n=taps.shape[2],
+            nk=nk,
+            samples=len(data),
+            fit=np.array([100 * (1 - np.sqrt(fit.unexplained)) for fit in fits]),
+            effective_parameters=np.array([sum(fit.block_parameters) for fit in fits]),
+            noise_variance=np.array([fit.noise_variance for fit in fits]),
+            outputs={name: _details(fit, data) for name, fit in zip(data.output_names, fits, strict=True)},
+        )
+        self._assign(**labels_of(data), offset=centre[data.nu :], report=report, _range=input_range(data))
+        self._assign(_maps=tuple(tuple((f.lower, f.upper, f.coefficients) for f in own) for own in maps))
+        self._assign(_taps=taps, _centre=centre[: data.nu])
+
+    @property
+    def linear(self) -> FIR:
+        """The FIR core, from the mapped inputs to the arguments of the output maps."""
+        return FIR.from_coefficients(self._taps)._replace(**labels_of(self), report=Report(method="core of nlhw"))
+
+    def input_map(self, u: Any, input: Any = 0, output: Any = 0) -> Array:
+        """Return f(u) of one input, on its way to one output."""
+        (j,) = positions([input], self.input_names, "input")
+        return self._chain_of(output).input_maps[j](np.asarray(u, float) - self._centre[j])
+
+    def output_map(self, v: Any, output: Any = 0) -> Array:
+        """Return the output h(v) for values `v` of the core's output."""
+        (i,) = positions([output], self.output_names, "output")
+        return self._chains[i].output_map(v) + self.offset[i]
+
+    def plot_blocks(self, output: Any = 0, ax: Any = None) -> Any:
+        """Draw one output's input maps, impulse responses and output map, on three axes."""
+        (i,) = positions([output], self.output_names, "output")
+        h = self._chains[i].output_map
+        return drawing.plot_blocks(self, i, self._range, (h.lower, h.upper), ax)
+
+    def plot_static(self, ax: Any = None) -> Any:
+        """Draw the steady outputs over each input's training range, on (ny, nu) axes."""
+        return drawing.plot_static(self, self._range, ax)
+
+    @cached_property
+    def _chains(self) -> list[Chain]:
+        maps = [[Spline(*fields) for fields in own] for own in self._maps]
+        return [Chain(tuple(own[:-1]), taps, own[-1]) for own, taps in zip(maps, self._taps, strict=True)]
+
+    def _chain_of(self, output: Any) -> Chain:
+        return self._chains[positions([output], self.output_names, "output")[0]]
+
+    def _free_run(self, u: Array, level: Array) -> Array:
+        reach = self._memory()
+        inputs, y = (np.concatenate([np.tile(level, (reach, 1)), u]) - self._centre).T, np.empty((len(u), self.ny))
+        for rows in chunks(0, len(u)):
+            for i, chain in enumerate(self._chains):
+                y[rows, i] = chain.output_map(chain.inner(inputs[:, rows.start : rows.stop + reach])[reach:])
+        return y + self.offset
+
+    def _memory(self) -> int:
+        return self._taps.shape[2] - 1
+
+    def _feedthrough(self) -> Array:
+        return np.array(self.report.nk) == 0
+
+    def _input_scale(self) -> Array:
+        return np.ptp(self._range, axis=0)
+
+    def _structure(self) -> str:
+        return f"{self.report.structure.title()} with {self.report.n} taps"
+
+
+def _details(fit: ChainFit, data: iddata) -> dict[str, Any]:
+    """Describe each block. A map's bends are its effective parameters beyond those of a straight line."""
+    parameters, hyperparameters = fit.block_parameters, fit.solution.describe()[data.nu : -1]
+    return {
+        "input_map_bends": dict(zip(data.input_names, parameters, strict=False)),
+        "output_map_bends": max(parameters[-1] - LINE, 0.0),
+        "hyperparameters": dict(zip(data.input_names, hyperparameters, strict=True)),
+    }

@@ -1,0 +1,9 @@
+"""Classical parametric models: polynomial, state-space, gray-box and process models."""
+
+from .greyest import greyest
+from .polynomial.estimators import armax, arx, bj, oe
+from .polynomial.idpoly import idpoly
+from .process.procest import procest
+from .state_space.ssregest import ssregest
+
+__all__ = ["armax", "arx", "bj", "greyest", "idpoly", "oe", "procest", "ssregest"]

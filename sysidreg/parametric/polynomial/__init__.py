@@ -1,0 +1,1 @@
+"""ARX, OE, ARMAX and Box-Jenkins models."""

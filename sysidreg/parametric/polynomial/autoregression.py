@@ -1,0 +1,85 @@
+"""ARX equations, by least squares or under a kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...checks import Array
+from ...priors import Prior
+from ...regression.solver import Block, Regression, Solution
+from ...regression.statistics import Statistics, lagged_products
+from ...regression.tuning import tune
+from ..equation import Equation, Filters, Fitted, Segment, constant
+from ..least_squares import lagged, triangle
+
+
+def least_squares(equation: Equation, segments: Sequence[Segment]) -> Fitted:
+    """Fit the numerators. Where the data leave directions open, the solution is the shortest one."""
+    known, size = int(equation.offset), equation.size
+    factors = [triangle([np.ones(s.rows)] * known + _columns(equation, s))[known:, known:] for s in segments]
+    factor = np.concatenate(factors)
+    scale = np.linalg.norm(factor[:, :size], axis=0) + 1e-140
+    left, gains, right = np.linalg.svd(factor[:, :size] / scale, full_matrices=False)
+    rank = int(np.count_nonzero(gains > 1e-10))
+    unit_spread = right[:rank].T / gains[:rank] / scale[:, None]
+    x = unit_spread @ (factor[:, size] @ left[:, :rank])
+    return _fitted(equation, segments, x, unit_spread, rank, {})
+
+
+def regularized(equation: Equation, segments: Sequence[Segment], priors: Sequence[Prior], criterion: str) -> Fitted:
+    """Fit the numerators under a prior for each term."""
+    solution = tuned(equation, segments, priors, criterion)
+    details = {"hyperparameters": solution.describe()}
+    return _fitted(equation, segments, solution.theta, solution.unit_spread, solution.effective_parameters, details)
+
+
+def tuned(
+    equation: Equation, segments: Sequence[Segment], priors: Sequence[Prior], criterion: str = "ml", **search: Any
+) -> Solution:
+    """Tune the priors on the statistics of all segments, each less its own offset."""
+    lags, products = [term.lags for term in equation.terms] + [range(1)], np.zeros((equation.size + 1,) * 2)
+    for segment in segments:
+        signals = [segment.signals[index] for index in (*(term.signal for term in equation.terms), equation.output)]
+        products += lagged_products(signals, lags, segment.lead)
+        if equation.offset:
+            sums = np.concatenate([_lagged_sums(z, span, segment.lead) for z, span in zip(signals, lags, strict=True)])
+            # Rounding must not turn the products of a constant signal negative.
+            products -= np.outer(sums, sums * (1 - 1e-12) / segment.rows)
+    statistics = Statistics(products, sum(segment.rows - equation.offset for segment in segments))
+    blocks = [Block(prior, len(term.lags)) for prior, term in zip(priors, equation.terms, strict=True)]
+    return tune(Regression(statistics, blocks), criterion, **search)
+
+
+def residuals(equation: Equation, filters: Filters, segment: Segment) -> Array:
+    """Return the output less the terms' numerators, with the constant still in it."""
+    errors = segment.present(equation.output).copy()
+    for term, numerator in zip(equation.terms, filters.numerators, strict=True):
+        errors -= segment.driven(term, numerator)
+    return errors
+
+
+def _lagged_sums(values: Array, lags: range, lead: int) -> Array:
+    running, shifts = np.append(0.0, values.cumsum()), np.array(lags)
+    return running[len(values) - shifts] - running[lead - shifts]
+
+
+def _columns(equation: Equation, segment: Segment) -> list[Array]:
+    lags = [column for t in equation.terms for column in lagged(segment.signals[t.signal], t.lags, segment.lead)]
+    return [*lags, segment.present(equation.output)]
+
+
+def _fitted(
+    equation: Equation, segments: Sequence[Segment], x: Array, unit_spread: Array, count: float, details: dict[str, Any]
+) -> Fitted:
+    filters, constants, squares = equation.unpacked(x), [], 0.0
+    for segment in segments:
+        errors = residuals(equation, filters, segment)
+        level = errors.mean() * equation.offset
+        errors -= level
+        constants.append(constant(equation, filters, segment, level))
+        squares += errors @ errors
+    rows, count = sum(segment.rows for segment in segments), count + equation.offset * len(segments)
+    variance = squares / max(rows - count, 1)
+    details = details | {"start": "at rest" if all(s.at_rest for s in segments) else "from measured samples"}
+    return Fitted(x, unit_spread * np.sqrt(variance), np.array(constants), squares / rows, variance, count, details)

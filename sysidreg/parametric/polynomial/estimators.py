@@ -1,0 +1,278 @@
+"""The polynomial estimators: ARX, output error, ARMAX and Box-Jenkins."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from ...checks import Array, flag, one_of, warn
+from ...data.record import iddata, require_iddata
+from ...data.suitability import require_informative
+from ...models.base import labels_of
+from ...priors import as_prior, as_priors
+from ...threads import single_blas_thread
+from ..equation import Equation, Fitted, Term, order_table, segments
+from . import autoregression
+from .idpoly import Polynomials, idpoly, polynomial_fields
+from .prediction_error import fit_equation
+
+# For one output. Time grows with their cube.
+_MOST_LINEAR_PARAMETERS, _MOST_SEARCHED_PARAMETERS = 4000, 400
+
+
+class arx(idpoly):
+    """Estimate A(q) y = B(q) u + e by least squares, or under a kernel.
+
+    Noise on the output biases a low order, however long the record is. `oe` has no such bias.
+
+    Parameters
+    ----------
+    data : iddata
+    na : int, sequence or table
+        The coefficients of A after its 1. With several outputs, one number applies to every past output in every
+        equation, a sequence to each output's own past only, and a table (ny, ny) to each pair.
+    nb, nk : int, sequence or table
+        The coefficients of B and the zeros before them: one number, one for each input, or a table (ny, nu).
+    kernel : str, prior, or a list with one for each input, optional
+        As for `firreg`, such as "TC". It makes high orders safe. A takes the first input's kernel.
+    criterion : {"ml", "gcv"}
+        Tune the kernel by marginal likelihood or generalised cross-validation.
+    offset : bool
+        Estimate a constant on each output together with the dynamics.
+
+    Examples
+    --------
+    >>> import sysidreg as sr
+    >>> from scipy.signal import lfilter
+    >>> u = sr.idinput(200, "prbs", seed=0)
+    >>> print(sr.arx(sr.iddata(lfilter([0, 0, 0.5], [1, -0.8], u) + 3, u), na=1, nb=1, nk=2))
+    arx: u1 -> y1, na = 1, nb = 1, nk = 2, Ts unspecified
+      A(q) y(t) = B(q) u(t) + e(t)
+      A(q) = 1 - 0.8 q^-1
+      B(q) = 0.5 q^-2
+      y(t) counts from the offset 3
+    """
+
+    def __init__(
+        self,
+        data: iddata,
+        na: Any,
+        nb: Any,
+        nk: Any = 1,
+        *,
+        kernel: Any = None,
+        criterion: str = "ml",
+        offset: bool = True,
+    ) -> None:
+        criterion, priors = one_of(criterion, "criterion", ("ml", "gcv")), as_priors(kernel, require_iddata(data).nu)
+        plain = all(prior.name == as_prior(None).name for prior in priors)
+
+        def fit(equation: Equation) -> Fitted:
+            if plain or not equation.terms:
+                return autoregression.least_squares(equation, segments(data, equation))
+            chosen = [priors[max(term.signal - data.ny, 0)] for term in equation.terms]
+            return autoregression.regularized(equation, segments(data, equation), chosen, criterion)
+
+        entries = {} if plain else {"prior": [prior.name for prior in priors], "criterion": criterion}
+        _estimate(self, data, {"na": na, "nb": nb, "nk": nk}, offset, fit, entries)
+
+
+class oe(idpoly):
+    """Estimate the output-error model y = B(q) / F(q) u + e, which minimises the error of the free run.
+
+    In open loop it is consistent whatever the colour of the noise. In closed loop use `bj` or `armax`.
+
+    Parameters
+    ----------
+    data : iddata
+    nb, nf, nk : int, sequence or table
+        The coefficients of B, those of F after its 1, and the zeros before B: one number, one for each input, or a
+        table (ny, nu).
+    offset : bool
+        Estimate a constant on each output together with the dynamics.
+    start : {"regularized", "arx"}
+        Search from a regularized model of high order, or only from least squares of the same orders. The second is
+        the textbook's way, and often ends in a local optimum.
+
+    Examples
+    --------
+    >>> import sysidreg as sr
+    >>> from sysidreg.plants.banks import Plant
+    >>> model = sr.oe(Plant([0, 0.2], [1, -0.8]).record(2000, snr=20, seed=0), nb=1, nf=1)
+    >>> model.B.round(2), model.F.round(2)
+    (array([0. , 0.2]), array([ 1. , -0.8]))
+    """
+
+    def __init__(
+        self, data: iddata, nb: Any, nf: Any, nk: Any = 1, *, offset: bool = True, start: str = "regularized"
+    ) -> None:
+        _search(self, data, {"nb": nb, "nf": nf, "nk": nk}, offset, start)
+
+
+class armax(idpoly):
+    """Estimate A(q) y = B(q) u + C(q) e. It suits disturbances that enter the plant, and unstable plants in a loop.
+
+    Parameters
+    ----------
+    data : iddata
+    na, nb, nk
+        As for `arx`.
+    nc : int or sequence
+        The coefficients of C after its 1: one number, or one for each output.
+    offset, start
+        As for `oe`.
+
+    Examples
+    --------
+    >>> import sysidreg as sr
+    >>> from sysidreg.plants.banks import Plant
+    >>> model = sr.armax(Plant([0, 0.2], [1, -0.8]).record(2000, snr=10, seed=0), na=1, nb=1, nc=1)
+    >>> model.A.round(1), model.C.round(1)
+    (array([ 1. , -0.8]), array([ 1. , -0.8]))
+    """
+
+    def __init__(
+        self, data: iddata, na: Any, nb: Any, nc: Any, nk: Any = 1, *, offset: bool = True, start: str = "regularized"
+    ) -> None:
+        _search(self, data, {"na": na, "nb": nb, "nc": nc, "nk": nk}, offset, start)
+
+
+class bj(idpoly):
+    """Estimate the Box-Jenkins model y = B(q) / F(q) u + C(q) / D(q) e, whose plant and noise share no poles.
+
+    Parameters
+    ----------
+    data : iddata
+    nc, nd : int or sequence
+        The coefficients of C and D after their 1: one number, or one for each output.
+    nb, nf, nk, offset, start
+        As for `oe`.
+
+    Examples
+    --------
+    >>> import sysidreg as sr
+    >>> from sysidreg.plants.banks import Plant
+    >>> data = Plant([0, 0.2], [1, -0.8]).record(2000, snr=10, noise_pole=0.5, seed=0)
+    >>> model = sr.bj(data, nb=1, nc=0, nd=1, nf=1)
+    >>> model.F.round(1), model.D.round(1)
+    (array([ 1. , -0.8]), array([ 1. , -0.5]))
+    """
+
+    def __init__(
+        self,
+        data: iddata,
+        nb: Any,
+        nc: Any,
+        nd: Any,
+        nf: Any,
+        nk: Any = 1,
+        *,
+        offset: bool = True,
+        start: str = "regularized",
+    ) -> None:
+        _search(self, data, {"nb": nb, "nc": nc, "nd": nd, "nf": nf, "nk": nk}, offset, start)
+
+
+def _search(model: idpoly, data: iddata, orders: dict[str, Any], offset: bool, start: str) -> None:
+    start = one_of(start, "start", ("regularized", "arx"))
+    _estimate(model, data, orders, offset, partial(fit_equation, data, start=start), {"search_start": start})
+
+
+@single_blas_thread()
+def _estimate(
+    model: idpoly,
+    data: iddata,
+    orders: dict[str, Any],
+    offset: bool,
+    fit: Callable[[Equation], Fitted],
+    entries: dict[str, Any],
+) -> None:
+    """Fit each output's equation, and fill `model` with the result."""
+    require_informative(data)
+    tables = _order_tables(orders, data.ny, data.nu)
+    equations = [_equation(i, tables, flag(offset, "offset")) for i in range(data.ny)]
+    for equation in equations:
+        _require_room(data, equation, searched=not isinstance(model, arx), penalised="prior" in entries)
+    fits = list(map(fit, equations))
+    for name, equation, fitted, y in zip(data.output_names, equations, fits, data.experiments[0].y.T, strict=True):
+        # Without noise, surplus orders are undetermined too, and harmless.
+        if (lacking := equation.size - fitted.spread.shape[1]) > 0 and fitted.squared_error > 1e-16 * y.var() > 0:
+            warn(
+                f"The data leave {lacking} of the {equation.size} coefficients of {name!r} undetermined, and the bands "
+                "do not show it. Lower the orders, or use an input with more frequencies."
+            )
+    polynomials, places, signs = _assembled(equations, fits, data.nu)
+    spread = signs[:, None] * linalg.block_diag(*(fitted.spread for fitted in fits))
+    constants = np.array([fitted.constants.mean() * offset for fitted in fits])
+    model._assign(
+        **labels_of(data),
+        **polynomial_fields(polynomials, places, spread),
+        noise_variance=np.array([fitted.noise_variance for fitted in fits]),
+    )
+    # An integrator has no level of its own, and starts at zero in a simulation.
+    integrates = polynomials.A.shape[-1] > 1 and np.any(np.abs(model.poles() - 1) < 1e-9)
+    first = np.mean([part.y[0] for part in data.experiments], axis=0) * offset
+    model._assign(offset=first if integrates else np.linalg.solve(polynomials.A.sum(axis=-1), constants))
+    model._conclude(
+        data,
+        next(kind.__name__ for kind in (arx, oe, armax, bj) if isinstance(model, kind)),
+        np.array([fitted.squared_error for fitted in fits]),
+        [fitted.effective_parameters for fitted in fits],
+        **{name: tables[name].item() if tables[name].size == 1 else tables[name] for name in orders},
+        **entries,
+        outputs={name: fitted.details for name, fitted in zip(data.output_names, fits, strict=True)},
+    )
+
+
+def _order_tables(orders: dict[str, Any], ny: int, nu: int) -> dict[str, Array]:
+    columns = {"na": ny, "nb": nu, "nc": None, "nd": None, "nf": nu, "nk": nu}
+    tables = {name: order_table(orders.get(name, 0), name, ny, count) for name, count in columns.items()}
+    if np.ndim(orders.get("na", 0)) == 1:
+        tables["na"] = np.diag(tables["na"].diagonal())
+    return tables
+
+
+def _equation(output: int, tables: dict[str, Array], offset: bool) -> Equation:
+    na, nb, nc, nd, nf, nk = (table[output].tolist() for table in tables.values())
+    terms = [Term(other, range(1, count + 1)) for other, count in enumerate(na)]
+    terms += [Term(len(na) + j, range(nk[j], nk[j] + nb[j]), nf[j]) for j in range(len(nb))]
+    return Equation(output, tuple(term for term in terms if term.lags), nc, nd, offset)
+
+
+def _require_room(data: iddata, equation: Equation, searched: bool, penalised: bool) -> None:
+    limit = _MOST_SEARCHED_PARAMETERS if searched else _MOST_LINEAR_PARAMETERS
+    if equation.size > limit:
+        raise ValueError(
+            f"{equation.size} coefficients for one output pass the limit of {limit}. Lower the orders; nk takes a "
+            "dead time at no cost."
+        )
+    spent = equation.offset + sum(term.poles for term in equation.terms) + max(equation.nc, equation.nd)
+    lost = (max(equation.reach - part.history, 0) + spent for part in data.experiments)
+    rows = sum(max(len(part) - count, 0) for part, count in zip(data.experiments, lost, strict=True))
+    needed = 3 if penalised else equation.size + 1
+    if rows < needed:
+        raise ValueError(
+            f"Too few samples: these orders and delays leave {rows} to fit, and need {needed}. Lower them, or record "
+            "more. nk counts samples."
+        )
+
+
+def _assembled(equations: Sequence[Equation], fits: Sequence[Fitted], nu: int) -> tuple[Polynomials, Array, Array]:
+    """Return the polynomials, the flat place of each packed coefficient in them, and its sign there."""
+    ny = len(equations)
+    spots: list[tuple[str, tuple[int, ...], range]] = []
+    for i, terms, nc, nd, _ in equations:
+        spots += [("A", (i, t.signal), t.lags) if t.signal < ny else ("B", (i, t.signal - ny), t.lags) for t in terms]
+        spots += [("F", (i, t.signal - ny), range(1, t.poles + 1)) for t in terms if t.poles]
+        spots += [("C", (i,), range(1, nc + 1)), ("D", (i,), range(1, nd + 1))]
+    leading = Polynomials(np.eye(ny), np.zeros((ny, nu)), np.ones(ny), np.ones(ny), np.ones((ny, nu)))
+    lengths = [max([1, *(lags.stop for name, _, lags in spots if name == letter)]) for letter in leading._fields]
+    blank = Polynomials(*(first[..., None] * np.eye(1, n)[0] for first, n in zip(leading, lengths, strict=True)))
+    flat = blank.flat()
+    numbered = blank.filled(np.arange(len(flat)))
+    places = np.concatenate([getattr(numbered, letter)[index][lags.start : lags.stop] for letter, index, lags in spots])
+    signs = np.where(places < blank.A.size, -1.0, 1.0)
+    flat[places] = signs * np.concatenate([fitted.x for fitted in fits])
+    return blank.filled(flat), places, signs

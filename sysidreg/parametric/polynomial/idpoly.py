@@ -1,0 +1,307 @@
+"""Polynomial models A(q) y = B(q) / F(q) u + C(q) / D(q) e."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ...checks import Array
+from ...data.record import iddata
+from ...lti.filters import convolve
+from ...lti.realise import from_entries, from_fraction
+from ...lti.statespace import Realisation, settling_samples
+from ...models.base import given_fields
+from ..base import Parametric, in_powers_of_z, trimmed
+from ..least_squares import filtered
+
+
+class Polynomials(NamedTuple):
+    """Coefficients of rising powers of q^-1: A (ny, ny, n), B and F (ny, nu, n), C and D (ny, n), padded with zeros."""
+
+    A: Array
+    B: Array
+    C: Array
+    D: Array
+    F: Array
+
+    def flat(self) -> Array:
+        return np.concatenate([part.ravel() for part in self])
+
+    def filled(self, flat: Array) -> "Polynomials":
+        """Return polynomials of these shapes with the coefficients `flat`."""
+        pieces = np.split(flat, np.cumsum([part.size for part in self[:-1]]))
+        return Polynomials(*(piece.reshape(part.shape) for piece, part in zip(pieces, self, strict=True)))
+
+
+def _shown(letter: str, std: bool = False) -> property:
+    def read(model: "idpoly") -> Array:
+        polynomials = model._all
+        if std:
+            flat = np.zeros(len(polynomials.flat()))
+            flat[model._places] = np.linalg.norm(model.spread, axis=1)
+            polynomials = polynomials.filled(flat)
+        values = getattr(polynomials, letter)
+        if model.ny == 1:
+            return values.reshape(-1, values.shape[-1]) if letter in "BF" and model.nu > 1 else values.ravel()
+        return values
+
+    return property(read, doc=f"The {'standard errors' if std else 'coefficients'} of {letter}(q).")
+
+
+class idpoly(Parametric):
+    """The model A(q) y = B(q) / F(q) u + C(q) / D(q) e that `arx`, `oe`, `armax` and `bj` estimate.
+
+    ``print(model)`` writes it out.
+
+    Attributes
+    ----------
+    A, B, C, D, F : ndarray
+        Coefficients of 1, q^-1, q^-2, ... on the last axis; B starts with nk zeros. With one input and one output
+        all are 1-D. With several inputs B and F are (nu, n). With several outputs A is (ny, ny, n), B and F are
+        (ny, nu, n), and C and D are (ny, n).
+    A_std, B_std, C_std, D_std, F_std : ndarray
+        Their standard errors.
+    """
+
+    _coefficients: tuple[Array, ...]
+    # Where each parameter stands among all coefficients.
+    _places: Array
+    _fields = ("_coefficients", "_places")
+
+    A, B, C, D, F = map(_shown, "ABCDF")
+    A_std, B_std, C_std, D_std, F_std = (_shown(letter, std=True) for letter in "ABCDF")
+
+    def __init__(self) -> None:
+        raise TypeError("Build an idpoly with idpoly.from_coefficients, or estimate one with arx, oe, armax or bj.")
+
+    @classmethod
+    def from_coefficients(
+        cls,
+        A: Any = None,
+        B: Any = None,
+        C: Any = None,
+        D: Any = None,
+        F: Any = None,
+        Ts: float | None = None,
+        *,
+        noise_variance: Any = 0.0,
+        **labels: Any,
+    ) -> Self:
+        """Build a model from polynomials, shaped as the attributes are. Those left out are 1.
+
+        `labels` are `offset`, and names and units as for `iddata`.
+
+        Examples
+        --------
+        >>> print(idpoly.from_coefficients(A=[1, -0.5], B=[0, 0, 2]))
+        idpoly: u1 -> y1, 2 parameters, Ts unspecified
+          A(q) y(t) = B(q) u(t) + e(t)
+          A(q) = 1 - 0.5 q^-1
+          B(q) = 2 q^-2
+        """
+        if B is None:
+            raise ValueError("Give the numerator B, as in from_coefficients(A=[1, -0.5], B=[0, 1]).")
+        B = _checked(B, "B", None)
+        ny, nu, _ = B.shape
+        C, D = (_checked(1 if p is None else p, name, (ny,)) for p, name in ((C, "C"), (D, "D")))
+        F = _checked(1 if F is None else F, "F", (ny, nu))
+        A = np.eye(ny)[..., None] * _checked(1 if A is None else A, "A", (ny,)) if np.ndim(A) < 3 else A
+        polynomials = Polynomials(_checked(A, "A", (ny, ny)), B, C, D, F)
+        leading = Polynomials(*(part[..., 0] for part in polynomials))
+        if not (np.array_equal(leading.A, np.eye(ny)) and all(np.all(part == 1) for part in leading[2:])):
+            raise ValueError("A, C, D and F must start with 1. Divide the equation by the first coefficient.")
+        free = Polynomials(*((p != 0) & (np.arange(p.shape[-1]) >= (p is not B)) for p in polynomials))
+        places = np.flatnonzero(free.flat())
+        return cls._from_fields(
+            **given_fields(ny, nu, Ts, **labels),
+            **polynomial_fields(polynomials, places, np.zeros((len(places), 0))),
+            noise_variance=np.broadcast_to(noise_variance, ny).astype(float),
+        )
+
+    @property
+    def _all(self) -> Polynomials:
+        return Polynomials(*self._coefficients)
+
+    @property
+    def _coupled(self) -> bool:
+        """Whether one output's equation holds another output."""
+        return bool(self._all.A[~np.eye(self.ny, dtype=bool)].any())
+
+    def poles(self) -> Array:
+        """Return the poles: the roots of A and F, and zeros for the delays."""
+        _, B, _, _, F = self._all
+        rows = zip(B.reshape(-1, B.shape[-1]), F.reshape(-1, F.shape[-1]), strict=True)
+        own = np.linalg.eigvals(self._recursion().A)
+        if trimmed(F).shape[-1] == 1:
+            return np.append(own, np.zeros(max(self.ny * (trimmed(B).shape[-1] - 1) - len(own), 0), complex))
+        return np.concatenate([own, *(np.roots(in_powers_of_z(b, f)[1]) for b, f in rows)]).astype(complex)
+
+    def _deviated(self, deviation: Array) -> Self:
+        flat, values = self._all.flat(), self._values + self.spread @ deviation
+        flat[self._places] = values
+        return self._replace(_coefficients=tuple(self._all.filled(flat)), _values=values)
+
+    def _recursion(self) -> Realisation:
+        """Return the system 1 / A(q)."""
+        return observer_form(self._all.A, np.eye(self.ny)[..., None])
+
+    def _realise(self) -> Realisation:
+        A, B, _, _, F = self._all
+        if trimmed(F).shape[-1] == 1:
+            return observer_form(A, B)
+        rows = zip(B, F, strict=True)
+        entries = [[from_fraction(*in_powers_of_z(b, f)) for b, f in zip(*row, strict=True)] for row in rows]
+        return self._recursion().after(from_entries(entries))
+
+    def _polynomials(self) -> tuple[Any, Any]:
+        if self._coupled:
+            return super()._polynomials()
+        A, B, _, _, F = self._all
+        pairs = [
+            [in_powers_of_z(B[i, j], np.convolve(A[i, i], F[i, j])) for j in range(self.nu)] for i in range(self.ny)
+        ]
+        numerators, denominators = ([[pair[side] for pair in row] for row in pairs] for side in (0, 1))
+        return numerators, denominators
+
+    def _at(self, points: Array) -> Array:
+        A, B, _, _, F = self._all
+        a, b, f = (np.moveaxis(p @ np.vander(1 / points, p.shape[-1], increasing=True).T, -1, 0) for p in (A, B, F))
+        if not self._coupled:
+            return np.moveaxis(b / f / np.einsum("kii->ki", a)[..., None], 0, -1)
+        try:
+            return np.moveaxis(np.linalg.solve(a, b / f), 0, -1)
+        except np.linalg.LinAlgError:
+            return super()._at(points)
+
+    def _pulse(self, count: int) -> Array:
+        unit = np.eye(count, 1)
+        return np.stack([self._recurse(self._drive(unit * row)).T for row in np.eye(self.nu)], axis=1)
+
+    def _drive(self, u: Array) -> Array:
+        """Return B(q) / F(q) u from rest, (N, ny)."""
+        _, B, _, _, F = self._all
+        drive = np.zeros((len(u), self.ny))
+        for i, j in np.ndindex(self.ny, self.nu):
+            drive[:, i] += filtered(np.ones(1), trimmed(F[i, j]), convolve(u[:, j], B[i, j])[: len(u)])
+        return drive
+
+    def _recurse(self, drive: Array) -> Array:
+        """Return drive / A(q) from rest."""
+        if self._coupled:
+            system = self._recursion()
+            return system.simulate(drive, np.zeros(len(system.A)))
+        return np.column_stack([filtered(np.ones(1), self._all.A[i, i], drive[:, i]) for i in range(self.ny)])
+
+    def _steady_drive(self, level: Array) -> Array:
+        """Return B(1) / F(1) times `level`, with integrators at zero."""
+        gains, sums = self._all.B.sum(axis=-1), self._all.F.sum(axis=-1)
+        return np.divide(gains, sums, out=np.zeros_like(gains), where=sums != 0) @ level
+
+    def _free_run(self, u: Array, level: Array) -> Array:
+        if np.any(np.abs(self.poles() - 1) < 1e-7):
+            return super()._free_run(u, level)
+        steady = np.linalg.solve(self._all.A.sum(axis=-1), self._steady_drive(level)) + self.offset
+        return self._recurse(self._drive(u - level)) + steady
+
+    def _noise_filters(self) -> list[tuple[Array, Array]]:
+        A, _, C, D, _ = self._all
+        return [(C[i], np.convolve(A[i, i], D[i])) for i in range(self.ny)]
+
+    def _predictor_settling(self) -> int:
+        A, B, C, D, F = self._all
+        poles = [np.roots(trimmed(p)) for p in (*C, *F.reshape(-1, F.shape[-1]))]
+        sizes = np.abs(np.concatenate(poles))
+        return (settling_samples(sizes[sizes < 1 - 1e-9], 1e-4) or 0) + max(A.shape[-1], B.shape[-1]) + D.shape[-1] - 2
+
+    def _noise_realisation(self) -> Realisation:
+        uncoupled = self._all._replace(A=np.eye(self.ny)[..., None])
+        shaping = Parametric._noise_realisation(self._replace(_coefficients=tuple(uncoupled)))
+        return self._recursion().after(shaping)
+
+    def _predict(self, record: iddata, k: int) -> Array:
+        """Work from the difference equation, which stays bounded where the free run of an unstable model does not."""
+        A, B, C, D, _ = self._all
+        if all(trimmed(part).shape[-1] == 1 for part in (A, C, D)):
+            return self._simulate(record)
+        whole = record.with_history()
+        y, level = whole.y, whole.u[0] if whole.past is None else whole.past
+        # Outputs count from the first one, at which they are taken to have rested.
+        moved, constant = y - y[0], A.sum(axis=-1) @ (y[0] - self.offset) - self._steady_drive(level)
+        errors = constant - self._drive(whole.u - level)
+        for i, other in np.ndindex(self.ny, self.ny):
+            errors[:, i] += convolve(moved[:, other], A[i, other])[: len(y)]
+        # Errors that rest on a guessed past count at their own samples, but 1 / C must not carry them on.
+        guessed = max(A.shape[-1], B.shape[-1]) - 1 if whole.past is None and trimmed(C).shape[-1] > 1 else 0
+        innovations = [filtered(D[i], np.ones(1), errors[:, i]) for i in range(self.ny)]
+        for i in range(self.ny) if guessed < len(y) else ():
+            innovations[i][guessed:] = filtered(np.ones(1), trimmed(C[i]), innovations[i][guessed:])
+        predicted, unforeseen = y.copy(), self._noise_realisation().markov(min(k, len(y)))
+        for i, other in np.ndindex(self.ny, self.ny):
+            predicted[:, i] -= convolve(innovations[other], unforeseen[i, other])[: len(y)]
+        blind = k + guessed * (k > 1)
+        if blind > record.history:
+            predicted[:blind] = self._simulate(whole[:blind])
+        return predicted[record.history :]
+
+    def _structure(self) -> str:
+        orders = [f"{n} = {np.max(self.report[n])}" for n in ("na", "nb", "nc", "nd", "nf", "nk") if n in self.report]
+        return ", ".join(orders) or f"{len(self._values)} parameters"
+
+    def __str__(self) -> str:
+        polynomials = self._all
+        has = {letter: trimmed(part).shape[-1] > 1 for letter, part in polynomials._asdict().items()} | {"B": True}
+        noise = ("C(q) " if has["C"] else "1 " * has["D"]) + "/ D(q) " * has["D"]
+        lines = [repr(self), f"  {'A(q) ' * has['A']}y(t) = B(q) {'/ F(q) ' * has['F']}u(t) + {noise}e(t)"]
+        for letter, part in polynomials._asdict().items():
+            for index in np.ndindex(part.shape[:-1]) if has[letter] else ():
+                lines.append(f"  {letter}{_subscript(index, part)}(q) = {_written(part[index])}")
+        if self.offset.any():
+            lines.append(f"  y(t) counts from the offset {', '.join(f'{value:.4g}' for value in self.offset)}")
+        return "\n".join(lines)
+
+
+def polynomial_fields(polynomials: Polynomials, places: Array, spread: Array) -> dict[str, Any]:
+    """Return the fields of a model whose parameters, in the order of `spread`, stand at the flat `places`."""
+    names, order = [], np.argsort(places)
+    starts = np.cumsum([0, *(part.size for part in polynomials)])
+    for place in places[order]:
+        which = int(np.searchsorted(starts, place, side="right")) - 1
+        *index, lag = np.unravel_index(place - starts[which], polynomials[which].shape)
+        names.append(f"{'abcdf'[which]}{lag}{_subscript(index, polynomials[which])}")
+    return {
+        "_coefficients": tuple(polynomials),
+        "_places": places[order],
+        "_names": tuple(names),
+        "_values": polynomials.flat()[places[order]],
+        "spread": spread[order],
+    }
+
+
+def observer_form(A: Array, B: Array) -> Realisation:
+    """Realise A(q)^-1 B(q) with a block of ny states for each lag."""
+    A, B, (ny, nu, _) = trimmed(A), trimmed(B), B.shape
+    lags = max(A.shape[-1], B.shape[-1]) - 1
+    a, b = np.zeros((lags * ny, ny)), np.zeros((lags * ny, nu))
+    for stack, part in ((a, A), (b, B)):
+        stack[: (part.shape[-1] - 1) * ny] = part[..., 1:].transpose(2, 0, 1).reshape(-1, part.shape[1])
+    first = np.eye(ny, lags * ny)
+    return Realisation(np.eye(lags * ny, k=ny) - a @ first, b - a @ B[..., 0], first, B[..., 0])
+
+
+def _checked(values: Any, name: str, channels: tuple[int, ...] | None) -> Array:
+    array = np.array(values, ndmin=3 if channels is None else 1)
+    try:
+        if array.size and array.dtype.kind in "fiu" and np.isfinite(array).all():
+            return np.broadcast_to(array, (*(channels or array.shape[:2]), array.shape[-1])).astype(float)
+    except ValueError:
+        pass
+    shape = ", ".join(map(str, channels or ("ny", "nu")))
+    raise ValueError(f"{name} must be finite real numbers of shape (n,) or ({shape}, n), padded with zeros.")
+
+
+def _subscript(index: Any, part: Array) -> str:
+    return "" if part.size == part.shape[-1] else f"[{','.join(map(str, index))}]"
+
+
+def _written(polynomial: Array) -> str:
+    terms = [f"{value:.4g}" + f" q^-{lag}" * (lag > 0) for lag, value in enumerate(polynomial) if value]
+    return " + ".join(terms).replace("+ -", "- ") or "0"

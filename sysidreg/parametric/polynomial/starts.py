@@ -1,0 +1,181 @@
+"""Where the search for a polynomial model starts."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ...checks import Array
+from ...data.record import iddata
+from ...priors import TC
+from ..equation import Equation, Filters, Segment, Term, segments
+from ..least_squares import filtered, lagged, monic, pulled_within, regress
+from ..search import Point
+from . import autoregression
+
+_ONE = np.ones(1)
+_PASSES = 4
+_RADIUS = 0.9999
+_EXCERPT = 8192
+
+
+class Pilot(NamedTuple):
+    """A regularized ARX model of high order: nearly unbiased for any linear plant and noise, even in closed loop."""
+
+    equation: Equation
+    filters: Filters
+    noise_variance: float
+
+    def polynomial(self, signal: int) -> Array:
+        """Return the polynomial on the right-hand side that acts on `signal`, with its leading zeros."""
+        for term, numerator in zip(self.equation.terms, self.filters.numerators, strict=True):
+            if term.signal == signal:
+                return np.append(np.zeros(term.lags[0]), numerator)
+        return np.zeros(1)
+
+    @property
+    def A(self) -> Array:
+        return monic(-self.polynomial(self.equation.output)[1:])
+
+
+def fit_pilot(data: iddata, output: int, delays: dict[int, int], least: int, offset: bool, budget: int = 100) -> Pilot:
+    """Fit a pilot on the signals in `delays`, each from its delay on and with `least` lags if the data allow.
+
+    Its lags grow with the record until all signals together have `budget` of them.
+    """
+    longest = max(len(part) + part.history for part in data.experiments) - max(delays.values())
+    wanted = min(round(2.2 * len(data) ** (1 / 3)), max(budget // len(delays), 15))
+    order = max(min(max(wanted, least), longest // 4), 1)
+    terms = tuple(Term(signal, range(delay, delay + order)) for signal, delay in delays.items())
+    equation = Equation(output, terms, 0, 0, offset)
+    solution = autoregression.tuned(equation, segments(data, equation), [TC()] * len(terms), tolerance=1.0)
+    return Pilot(equation, equation.unpacked(solution.theta), solution.noise_variance)
+
+
+def steiglitz_mcbride(y: Array, u: Array, term: Term, denominator: Array = _ONE) -> tuple[Array, Array]:
+    """Fit y = B / F u from rest, by least squares on signals that the last pass's F has filtered."""
+    for _ in range(_PASSES if term.poles else 1):
+        target, *past = lagged(filtered(_ONE, denominator, y), range(term.poles + 1))
+        x = regress([*past, *lagged(filtered(_ONE, denominator, u), term.lags)], target)
+        denominator = pulled_within(monic(-x[: term.poles]), _RADIUS)
+    return regress(lagged(filtered(_ONE, denominator, u), term.lags), y), denominator
+
+
+class Starts:
+    """Starting points for one equation."""
+
+    def __init__(self, data: iddata, equation: Equation, parts: Sequence[Segment]) -> None:
+        self.data, self.equation, self.parts = data, equation, parts
+        self.has_poles = any(term.poles for term in equation.terms)
+        # A start need not be exact, so the experiments are simply joined.
+        self.signals = np.concatenate([segment.signals for segment in parts], axis=1)
+
+    @cached_property
+    def pilot(self) -> Pilot:
+        equation = self.equation
+        delays = {equation.output: 1} | {term.signal: term.lags[0] for term in equation.terms}
+        least = max((len(t.lags) + t.poles for t in equation.terms), default=0) + equation.nc + equation.nd
+        return fit_pilot(self.data, equation.output, delays, least, equation.offset)
+
+    def is_matched(self, point: Point) -> bool:
+        """Tell whether a fit predicts as well as the pilot, so that no other optimum can be much better."""
+        return bool(point.variance[0] <= self.pilot.noise_variance * (1 + 10 / point.freedom[0]))
+
+    def from_pilot(self, prefilter: float = 0.0) -> Filters:
+        """Reduce the pilot. `prefilter` is a pole that turns the first pass towards low frequencies."""
+        if not self.has_poles and not self.equation.nd:
+            return self._with_innovations(self.equation.terms, self.signals, self.equation.output, prefilter)
+        # A model with a noise filter weights the frequencies as the pilot's A does.
+        A = self.pilot.A
+        weight = _ONE if self.equation.nc or self.equation.nd else pulled_within(A, _RADIUS)
+        pairs = []
+        for term in self.equation.terms:
+            u = filtered(_ONE, weight, _excerpt(self.signals[term.signal]))
+            y = filtered(self.pilot.polynomial(term.signal), _ONE, u)
+            pairs.append(steiglitz_mcbride(y, filtered(A, _ONE, u), term, _repeated(prefilter, term.poles)))
+        return self._with_noise(pairs)
+
+    def from_arx(self) -> Filters:
+        """Take A or F, and B, from least squares of the model's own orders; the noise filter starts at 1."""
+        equation = self.equation
+        poles = max((term.poles for term in equation.terms), default=0)
+        own = [Term(equation.output, range(1, poles + 1))] if poles else []
+        plain = Equation(equation.output, (*(t._replace(poles=0) for t in equation.terms), *own), 0, 0, equation.offset)
+        fitted = plain.unpacked(autoregression.least_squares(plain, segments(self.data, plain)).x).numerators
+        denominators = [monic(-fitted[-1][: term.poles]) for term in equation.terms]
+        C, D = (np.eye(1, count + 1)[0] for count in (equation.nc, equation.nd))
+        return Filters(fitted[: len(denominators)], denominators, C, D)
+
+    def others(self) -> list[Callable[[], Filters]]:
+        """List the starts that cover what the pilot misses, above all modes far slower than its lags."""
+        slow = 1 - 3 / math.sqrt(max(self.signals.shape[1], 10))
+        return [*[partial(self._from_data, slow)] * self.has_poles, partial(self.from_pilot, slow), self.from_arx]
+
+    def _from_data(self, prefilter: float) -> Filters:
+        """Fit one input after the other to what the rest leave of the measured output."""
+        terms, y = self.equation.terms, self.signals[self.equation.output]
+        pairs = [(np.zeros(1), _repeated(prefilter, term.poles)) for term in terms]
+        responses = np.zeros((len(terms), len(y)))
+        for index in [*range(len(terms))] * 2:
+            term, u = terms[index], self.signals[terms[index].signal]
+            pairs[index] = steiglitz_mcbride(y - responses.sum(axis=0) + responses[index], u, term, pairs[index][1])
+            responses[index] = self._response(term, *pairs[index])
+        return self._with_noise(pairs)
+
+    def _response(self, term: Term, numerator: Array, denominator: Array) -> Array:
+        return filtered(np.append(np.zeros(term.lags[0]), numerator), denominator, self.signals[term.signal])
+
+    def _with_noise(self, pairs: Sequence[tuple[Array, Array]]) -> Filters:
+        """Complete each term's B and F with a noise filter for what they leave."""
+        equation, C, D = self.equation, _ONE, _ONE
+        if equation.nc or equation.nd:
+            responses = (self._response(term, *pair) for term, pair in zip(equation.terms, pairs, strict=True))
+            noise = self.signals[equation.output] - sum(responses)
+            noise -= noise.mean() * equation.offset
+            fitted = self._with_innovations([Term(0, range(1, equation.nd + 1))], noise[None], 0)
+            C, D = fitted.C, monic(-fitted.numerators[0])
+        return Filters([pair[0] for pair in pairs], [pair[1] for pair in pairs], C, D)
+
+    @cached_property
+    def _innovations(self) -> Array:
+        """The pilot's one-step errors at the joined samples; zero where its lags reach before an experiment."""
+        equation, filters, _ = self.pilot
+        found = []
+        for segment in self.parts:
+            padded = segment._replace(signals=np.pad(segment.signals, ((0, 0), (equation.reach, 0))))
+            errors = autoregression.residuals(equation, filters, padded._replace(lead=equation.reach))
+            errors -= np.median(errors) * equation.offset
+            errors[: 0 if segment.at_rest else equation.reach] = 0
+            found.append(errors)
+        return np.concatenate(found)
+
+    def _with_innovations(self, terms: Sequence[Term], signals: Array, output: int, prefilter: float = 0.0) -> Filters:
+        """Fit A y = B u + C e with the pilot's errors for e, each pass weighted by the last one's 1 / C."""
+        nc, rows = self.equation.nc, signals.shape[1]
+        C, first = _repeated(prefilter, nc), min(self.pilot.equation.reach + nc, rows // 3)
+        sources = np.vstack([signals, self._innovations, np.ones(rows), np.eye(1, rows)])
+        for _ in range(_PASSES - 1 if nc else 1):
+            *weighted, errors, level, start = (filtered(_ONE, C, row) for row in sources)
+            columns = [column for term in terms for column in lagged(weighted[term.signal], term.lags)]
+            size = len(columns)
+            columns += lagged(errors, range(1, nc + 1)) + [level] * self.equation.offset
+            columns += lagged(start, range(nc if C[1:].any() else 0))
+            x = regress([column[first:] for column in columns], (weighted[output] - errors)[first:])
+            C = pulled_within(monic(x[size : size + nc]), _RADIUS)
+        numerators = np.split(x, np.cumsum([len(term.lags) for term in terms], dtype=int))[:-1]
+        return Filters(numerators, [_ONE] * len(terms), C, _ONE)
+
+
+def _excerpt(u: Array) -> Array:
+    """Shorten a long input to the stretch from its first move on: the pilot's response has no noise to average."""
+    if len(u) <= _EXCERPT:
+        return u
+    first = min(int(np.argmax(u != u[0])), len(u) - _EXCERPT)
+    return u[first : first + _EXCERPT]
+
+
+def _repeated(pole: float, count: int) -> Array:
+    """Return the polynomial of degree `count` with the root `pole`, up to three times, and zeros for the rest."""
+    return np.atleast_1d(np.poly([pole * (index < 3) for index in range(count)]))

@@ -1,0 +1,1 @@
+"""Process models: a gain, a few time constants and a dead time."""

@@ -1,0 +1,109 @@
+"""Starts for a process model: a grid of time constants, each tried at every dead time at once."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import signal
+
+from ...checks import Array
+from ..free_run import Run
+from .structure import Channel, Kind
+
+_STARTS = 3
+# Of a longer record only so many samples are scanned, if its inputs move often enough within them.
+_SCANNED, _LEAST_MOVES = 8192, 50
+
+
+def starts(runs: Sequence[Run], kinds: Sequence[Kind], Ts: float, offset: bool) -> list[list[Channel]]:
+    """Return a few sets of channels to search from, the most promising first."""
+    runs = list(map(_shortened, runs))
+    responses = [np.zeros((len(kinds), len(run.y))) for run in runs]
+    ranked: list[list[Channel]] = [[] for _ in kinds]
+    trend = offset * (1 + any(kind.integrates for kind in kinds))
+    for j in [*range(len(kinds))] * min(len(kinds), 2):
+        left = [run.y[:, 0] - parts.sum(axis=0) + parts[j] for run, parts in zip(runs, responses, strict=True)]
+        ranked[j] = _scan(runs, left, j, kinds[j], Ts, trend)
+        best = ranked[j][0]
+        for run, parts in zip(runs, responses, strict=True):
+            plain, rate = _responses(run, j, best, Ts)
+            delayed = np.pad(best.gain * plain + best.lead * rate, (round(best.delay / Ts), 0))
+            parts[j] = delayed[len(run.u) - len(run.y) : len(run.u)]
+    return [[channels[min(rank, len(channels) - 1)] for channels in ranked] for rank in range(max(map(len, ranked)))]
+
+
+def _shortened(run: Run) -> Run:
+    lead = len(run.u) - len(run.y)
+    moves = np.count_nonzero(np.diff(run.u[lead : lead + _SCANNED], axis=0), axis=0)
+    return run._replace(u=run.u[: lead + _SCANNED], y=run.y[:_SCANNED]) if moves.min() >= _LEAST_MOVES else run
+
+
+def _scan(runs: Sequence[Run], targets: Sequence[Array], j: int, kind: Kind, Ts: float, trend: int) -> list[Channel]:
+    """Return the best channels from input `j` that differ clearly from each other."""
+    longest = max(len(run.y) for run in runs)
+    delays = 2 * longest // 3 if kind.delays else 1
+    scored = []
+    for shape in _shapes(kind, Ts, longest):
+        products = np.zeros((delays, 2 + kind.has_zero, 2 + kind.has_zero))
+        for run, target in zip(runs, targets, strict=True):
+            time = np.arange(len(target))
+            basis = [np.ones(len(target)), time][:trend]
+            if not (run.known or run.is_step_test):
+                basis.append(np.exp(-time * Ts / (2 * shape.pair + shape.lag + Ts)))
+            products += _products(_responses(run, j, shape, Ts)[: 1 + kind.has_zero], target, basis, delays)
+        gram, pull = products[:, :-1, :-1], products[:, :-1, -1:]
+        ridge = 1e-9 * np.einsum("dii->di", gram).max(axis=0) + 1e-290
+        weights = np.linalg.solve(gram + np.diag(ridge), pull)
+        errors = products[:, -1, -1] - np.sum(weights * pull, axis=(1, 2))
+        # Among equals, as under a periodic input, the shorter delay wins.
+        best = int(np.argmin(np.maximum(errors, 1e-12 * products[0, -1, -1]) * (1 + 0.2 * np.arange(delays) / delays)))
+        gain, lead = np.append(weights[best, :, 0], 0.0)[:2]
+        scored.append((errors[best], shape._replace(gain=gain, lead=lead, delay=best * Ts)))
+    chosen: list[Channel] = []
+    for _, channel in sorted(scored, key=lambda pair: pair[0]):
+        if len(chosen) < _STARTS and all(_differ(channel, other, Ts) for other in chosen):
+            chosen.append(channel)
+    return chosen
+
+
+def _differ(a: Channel, b: Channel, Ts: float) -> bool:
+    ratio = (a.pair + a.lag + Ts) / (b.pair + b.lag + Ts)
+    return abs(a.delay - b.delay) > 0.5 * Ts or abs(math.log(ratio)) > 1 or a.zeta != b.zeta
+
+
+def _shapes(kind: Kind, Ts: float, samples: int) -> list[Channel]:
+    ratio = 1.25 if kind.underdamped else 1.6
+    times = Ts * np.geomspace(0.4, samples, math.ceil(math.log(samples / 0.4, ratio))) if kind.poles else [0.0]
+    if kind.poles < 2:
+        return [Channel(1.0, 0.0, 0.0, 1.0, time, 0.0, kind.integrates) for time in times]
+    dampings = (0.12, 0.6) if kind.underdamped else (1.1, 2.5)
+    lags = [0.0] if kind.poles == 2 else [0.5, 5.0] if kind.underdamped else [0.2]
+    return [Channel(1.0, 0.0, t, z, lag * t, 0.0, kind.integrates) for t in times for z in dampings for lag in lags]
+
+
+def _responses(run: Run, j: int, shape: Channel, Ts: float) -> Array:
+    """Return roughly the undelayed response of unit gain, and its rate of change, by matching the poles."""
+    y = run.u[:, j] - run.level[j]
+    pair = np.roots([shape.pair**2, 2 * shape.zeta * shape.pair, 1])
+    for poles in (pair, np.roots([shape.lag, 1])):
+        denominator = np.atleast_1d(np.poly(np.exp(poles * Ts))).real
+        y = signal.lfilter([denominator.sum()], denominator, y + 1e-60) if len(poles) else y
+    y = np.append(0.0, Ts * y.cumsum() if shape.integrates else y)
+    return np.array([y[:-1], (np.append(0.0, y[:-2]) - y[1:]) / (-2 * Ts)])
+
+
+def _products(regressors: Array, target: Array, basis: list[Array], delays: int) -> Array:
+    """Return the products of the delayed regressors and the target, all less their fit by `basis`, for each delay."""
+    count, lead = len(regressors), regressors.shape[1] - len(target)
+    orthonormal = np.linalg.qr(np.transpose(basis)).Q.T if basis else np.zeros((0, len(target)))
+    target = target - orthonormal @ target @ orthonormal
+    padded = np.pad(regressors, ((0, 0), (delays, 0)))[:, lead + 1 :]
+    fixed = np.vstack([target, orthonormal])
+    across = signal.fftconvolve(padded[:, None], fixed[None, :, ::-1], "valid", axes=2)[..., ::-1]
+    running = np.pad(padded[:, None] * padded, ((0, 0), (0, 0), (1, 0))).cumsum(axis=2)
+    own = (running[..., len(target) :] - running[..., :delays])[..., ::-1]
+    products = np.empty((delays, count + 1, count + 1))
+    products[:, :-1, :-1] = own.T - np.einsum("abd,cbd->dac", across[:, 1:], across[:, 1:])
+    products[:, :-1, -1] = products[:, -1, :-1] = across[:, 0].T
+    products[:, -1, -1] = target @ target
+    return products

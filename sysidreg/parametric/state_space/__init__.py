@@ -1,0 +1,1 @@
+"""Black-box state-space models."""

@@ -1,0 +1,125 @@
+"""A discrete state-space model as a sum of sections of order one and two, and its output errors."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from ...checks import Array
+from ...lti.statespace import Realisation
+from ..equation import Segment
+from ..least_squares import filtered, lagged, monic, pulled_within, pulse
+from ..search import Piece, Point
+
+_ONE = np.ones(1)
+
+
+class Modal(NamedTuple):
+    """The structure: A holds a companion block for each section, and B and C are full.
+
+    The parameters are the sections' denominators, then B, C and the columns of D whose input has nk = 0. They
+    outnumber what the data can tell by `order`; the search leaves those directions alone.
+    """
+
+    order: int
+    ny: int
+    nk: tuple[int, ...]
+    offset: bool
+
+    @property
+    def sections(self) -> list[slice]:
+        return [slice(first, min(first + 2, self.order)) for first in range(0, self.order, 2)]
+
+    @property
+    def direct(self) -> list[int]:
+        return [j for j, delay in enumerate(self.nk) if delay == 0]
+
+    def unpacked(self, x: Array) -> tuple[Array, Array, Array, Array]:
+        n, nu = self.order, len(self.nk)
+        a, B, C, D = np.split(x, np.cumsum([n, n * nu, self.ny * n]))
+        return a, B.reshape(n, nu), C.reshape(self.ny, n), D.reshape(self.ny, len(self.direct))
+
+    def packed(self, system: Realisation) -> Array:
+        """Return the parameters of a system of this order, whose inputs have had their dead time."""
+        poles, vectors = np.linalg.eig(system.A)
+        a, change = [], []
+        for group in _paired(poles):
+            a.append(np.poly(poles[group]).real[1:])
+            change.append((vectors[:, group] @ np.linalg.pinv(np.vander(poles[group]).T)).real)
+        T = np.hstack(change)
+        parts = np.linalg.lstsq(T, system.B, rcond=1e-13)[0], system.C @ T, system.D[:, self.direct]
+        return np.concatenate([*a, *(part.ravel() for part in parts)])
+
+    def system(self, x: Array) -> Realisation:
+        """Return the matrices, without the states of the dead time."""
+        a, B, C, direct = self.unpacked(x)
+        D = np.zeros((self.ny, len(self.nk)))
+        D[:, self.direct] = direct
+        return Realisation(linalg.block_diag(*(linalg.companion(monic(a[own])) for own in self.sections)), B, C, D)
+
+    def evaluate(self, parts: Sequence[Sequence[Segment]], x: Array) -> Point:
+        """Return the errors on each output's segments, after moving all poles into the unit circle."""
+        radius, x = 1 - 1e-3 / max(segment.rows for segment in parts[0]), x.copy()
+        for own in self.sections:
+            x[own] = pulled_within(monic(x[own]), radius)[1:]
+        return Point(x, [self._piece(x, i, segment) for i, segments in enumerate(parts) for segment in segments])
+
+    def _piece(self, x: Array, i: int, segment: Segment) -> Piece:
+        (a, B, C, D), unit, free = self.unpacked(x), pulse(segment.rows), not segment.at_rest
+        y, direct = segment.present(i), [segment.present(self.ny + j) for j in self.direct]
+        denominators = [monic(a[own]) for own in self.sections]
+        by_numerator, responses, nuisance = [], [], []
+        for own, denominator in zip(self.sections, denominators, strict=True):
+            size, columns = len(denominator) - 1, []
+            for values, delay in zip(segment.signals[self.ny :], self.nk, strict=True):
+                first = max(delay, 1)
+                columns += lagged(filtered(_ONE, denominator, values), range(first, first + size), segment.lead)
+            weights = (C[i, own] @ _adjugate(a[own]) @ B[own]).T.ravel()
+            responses.append(weights @ np.array(columns))
+            by_numerator += columns
+            nuisance += lagged(filtered(_ONE, denominator, unit), range(size)) if free else []
+
+        def jacobian(weights: Array, _: Array) -> list[Array]:
+            by_denominator = []
+            for own, denominator, response in zip(self.sections, denominators, responses, strict=True):
+                response = response + weights[own] @ np.array(nuisance[own]) if free else response
+                by_denominator += lagged(filtered(-_ONE, denominator, response), range(1, len(denominator)))
+            return by_denominator + by_numerator + direct
+
+        errors = y - sum(responses) - sum(gain * u for gain, u in zip(D[i], direct, strict=True))
+        constant = [np.ones(len(y))] * self.offset
+        return Piece(i, float(y @ y), errors, nuisance + constant, jacobian, partial(self._mixing, x, i))
+
+    def _mixing(self, x: Array, i: int) -> Array:
+        """Return the derivatives of output i's denominators, numerators and feedthrough in the parameters."""
+        n, nu = self.order, len(self.nk)
+        (a, B, C, _), (_, at_B, at_C, at_D) = self.unpacked(x), self.unpacked(np.arange(len(x)))
+        mixing = np.zeros((n + n * nu + len(self.direct), len(x)))
+        mixing[:n, :n] = np.eye(n)
+        mixing[n + n * nu :, at_D[i]] = np.eye(len(self.direct))
+        for own in self.sections:
+            K, c = _adjugate(a[own]), C[i, own]
+            rows = mixing[n + own.start * nu : n + own.stop * nu].reshape(nu, len(K), len(x))
+            for j in range(nu):
+                rows[j][:, at_B[own, j]], rows[j][:, at_C[i, own]] = c @ K, K @ B[own, j]
+                if len(K) == 2:
+                    rows[j, 1, own] = B[own.start + 1, j] * c[1], -B[own.start + 1, j] * c[0]
+        return mixing
+
+
+def _adjugate(a: Array) -> Array:
+    """Return the K_l for which (z I - A)^-1 = (K_1 q^-1 + K_2 q^-2) / (1 + a_1 q^-1 + a_2 q^-2)."""
+    return np.array([np.eye(2), [[0, -a[1]], [1, a[0]]]]) if len(a) == 2 else np.ones((1, 1, 1))
+
+
+def _paired(poles: Array) -> list[list[int]]:
+    """Group conjugate poles, and real ones with their nearest neighbour, so that those may turn complex."""
+    groups = [[int(index), int(index) + 1] for index in np.flatnonzero(poles.imag > 0)]
+    real = sorted(np.flatnonzero(poles.imag == 0).tolist(), key=lambda index: poles[index].real)
+    single = []
+    if len(real) % 2:
+        gaps = [np.diff(np.delete(poles[real].real, spare))[::2].sum() for spare in range(len(real))]
+        single = [[real.pop(int(np.argmin(gaps)))]]
+    return groups + [real[first : first + 2] for first in range(0, len(real), 2)] + single

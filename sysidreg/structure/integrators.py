@@ -1,0 +1,71 @@
+"""Telling whether a plant integrates, on a coarse copy of its record.
+
+A quick ARX model of the output's differences must keep a static gain, and must not improve when the integrator
+leaks. Either it worsens clearly, or small models with a pole at 1 must beat those whose poles all settle within
+the record. Both tests put drift into a noise model, so that it counts for neither side.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import lfilter
+
+from ..checks import Array
+from ..lti.filters import block_means
+from ..regression.noise import gram_factor
+from ..regression.statistics import lagged_products
+from .slow_modes import SlowModes
+
+_COARSE_SAMPLES, _LEAST_SAMPLES, _ORDER = 500, 80, 10
+# The leaks that are tried, in time constants per record.
+_LEAKS = (2, 4, 8, 16)
+# In -2 log likelihood: what a gain has to earn, what a leak may, and the leads of a likely and a clear winner.
+_GAIN, _LEAK, _LIKELY, _CLEAR = 16.0, 6.0, 7.0, 14.0
+_MOST_MISSED = 0.15
+
+
+class Integration(NamedTuple):
+    """The integrators that a record points to, and whether it is clear about them and they simulate it well."""
+
+    integrators: int = 0
+    clear: bool = False
+
+
+def find_integration(y: Array, u: Array) -> Integration:
+    """Look for up to two integrators between the inputs (N, nu) and the output (N,)."""
+    block = math.ceil(len(y) / _COARSE_SAMPLES) or 1
+    y, u = block_means(y, block), block_means(u, block)
+    if len(y) < max(_LEAST_SAMPLES, 30 * u.shape[1]) or not np.diff(y).var() < 0.3 * y.var():
+        return Integration()
+    y, u = ((z - z.mean(axis=0)) / (z.std(axis=0) + 1e-300) for z in (y, u))
+    # Longer taps could match any periodic record.
+    lags = max(len(y) // max(16, 4 * u.shape[1]), _ORDER)
+    leads = {count: _lead_over_leaks(np.diff(y, count), u[count:], lags) for count in (1, 2)}
+    count = max((count for count, lead in leads.items() if lead > -_LEAK), default=0)
+    if not count:
+        return Integration()
+    candidates = SlowModes(y, u, lags).candidates(count)
+    scores = [candidate.score for candidate in candidates]
+    if max(min(scores[:-1]) - scores[-1], leads[count]) > _CLEAR and candidates[-1].missed < _MOST_MISSED:
+        return Integration(count, True)
+    return Integration(count * bool(max(scores[0] - min(scores[1:]), leads[count]) > _LIKELY))
+
+
+def _lead_over_leaks(differences: Array, u: Array, most_lags: int) -> float:
+    """Return by how much an ARX model of the differences worsens if its static gain leaks; -inf if it has none."""
+    loss = partial(_arx_loss, differences, most_lags)
+    losses = {lags: loss(u, lags) for lags in (_ORDER, (_ORDER + most_lags) // 2, most_lags)}
+    lags = min(losses, key=lambda lags: losses[lags] + 3 * u.shape[1] * lags)
+    if loss(np.diff(u, axis=0, prepend=u[:1]), lags - 1) < losses[lags] + _GAIN:
+        return -math.inf
+    poles = np.exp(-np.array(_LEAKS) / len(u))
+    return min(loss(lfilter([1, -1], [1, -p], u, axis=0), lags, p) for p in poles) - losses[lags]
+
+
+def _arx_loss(y: Array, first: int, u: Array, lags: int, pole: float = 1.0) -> float:
+    """Return -2 log likelihood of an ARX model from the row `first` on, with a constant and the transient of `pole`."""
+    signals = [*u.T, np.ones(len(y)), pole ** np.arange(len(y)), np.roll(y, 1), y]
+    spans = [range(lags + 1)] * u.shape[1] + [range(1), range(1), range(_ORDER), range(1)]
+    return float((len(y) - first) * 2 * math.log(gram_factor(lagged_products(signals, spans, first))[-1, -1]))

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from contracts import ModelContract
+from numpy.testing import assert_allclose
+from scipy import signal
+
+import sysidreg as sr
+from sysidreg.nonlinear.nlhw.spline import Spline
+from sysidreg.plants.blocks import hammerstein
+
+CORE = ([0, 0.3, 0.2], [1, -1.1, 0.5])
+
+
+def same(x):
+    return x
+
+
+def record(before, after, seed, noise=0.01):
+    rng = np.random.default_rng(seed)
+    u = rng.uniform(-2, 2, 1600)
+    y = after(signal.lfilter(*CORE, before(u)))[100:]
+    return sr.iddata(y + noise * y.std() * rng.standard_normal(1500), u[100:])
+
+
+class TestNlhw(ModelContract):
+    def estimate(self, data):
+        return sr.nlhw(data)
+
+
+def test_the_hammerstein_system_of_the_thesis():
+    model, test = sr.nlhw(hammerstein.record(1000, snr=20, seed=0)), hammerstein.record(3000, seed=1)
+    assert np.mean((model.sim(test).y - test.y)[100:] ** 2) / test.y.var() < 1e-3
+    details = model.report.outputs["y1"]
+    assert details.output_map_bends < 2 < details.input_map_bends["u1"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda u: u - u.clip(-0.5, 0.5), same),
+        (same, lambda v: v.clip(-0.6, 0.9)),
+        (np.tanh, np.exp),
+        (np.square, same),
+        (same, np.square),
+        (lambda u: np.sin(2 * u), lambda v: v + 0.5 * v**3),
+    ],
+    ids=["dead zone", "saturation", "both", "even input map", "even output map", "not monotonic"],
+)
+def test_recovers_common_maps(before, after):
+    model = sr.nlhw(record(before, after, 0))
+    assert sr.compare(record(before, after, 1, noise=0), model).fit[0, 0] > 98.5
+
+
+def test_blocks_match_the_plant_and_compose_to_sim():
+    data = record(np.tanh, same, 0)
+    model, u = sr.nlhw(data, structure="hammerstein"), np.linspace(-1.9, 1.9, 50)
+    assert np.corrcoef(model.input_map(u), np.tanh(u))[0, 1] > 0.99999
+    taps = model.linear.taps[0, 0]
+    assert np.corrcoef(taps, signal.lfilter(*CORE, np.eye(len(taps))[0]))[0, 1] > 0.9999
+    assert_allclose(np.diff(model.output_map(u), 2), 0, atol=1e-12)
+    assert_allclose(model.output_map(model.linear.sim(model.input_map(data.u))), model.sim(data).y, atol=1e-12)
+    assert model.report.noise_variance == pytest.approx(1e-4 * data.y.var(), rel=0.15)
+    assert [len(ax.lines) for ax in model.plot_blocks().axes] == [1, 1, 1]
+    levels, steady = model.plot_static().axes[0].lines[0].get_data()
+    assert_allclose(steady, 1.25 * np.tanh(levels), atol=0.01)
+
+
+def test_without_offsets_zero_gives_zero():
+    model = sr.nlhw(record(np.tanh, lambda v: np.exp(v) - 0.95, 0), offset=False)
+    assert model.static([0.0]) == pytest.approx(0, abs=1e-12)
+
+
+def test_splines_hold_cubics_and_go_on_straight():
+    spline, x = Spline.through(lambda x: x**3, np.array([-1.0, 2.0]), 9), np.linspace(-1, 2, 17)
+    assert_allclose([spline(x), spline.slope(x)], [x**3, 3 * x**2], atol=1e-12)
+    assert_allclose(spline([-3, 10]), [-1 - 2 * 3, 8 + 8 * 12])
+    assert spline(3.0) == pytest.approx(20)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"knots": 1}, "knots"), ({"knots": 999}, "limit"), ({"structure": "lure"}, "structure")]
+)
+def test_refuses_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        sr.nlhw(record(same, same, 0), **options)
