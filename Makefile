@@ -12,6 +12,7 @@ test: .venv/.developer
 lint: .venv/.developer
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # The gallery runs every demo in full, which takes about ten minutes. QUICK=1 runs their quick modes.

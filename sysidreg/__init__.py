@@ -25,7 +25,7 @@ from .fir.irpfir import irpfir
 from .fir.recursive import recursive_fir
 from .fir.sps import sps
 from .frequency.spectra import etfe, spa
-from .models.idss import feedback, idss
+from .models.linear import feedback, idss
 from .models.storage import load
 from .nonlinear.lolimot.model import lolimot
 from .nonlinear.nlhw.model import nlhw

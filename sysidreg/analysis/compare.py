@@ -7,14 +7,13 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from .. import plots
 from ..checks import Array, warn
 from ..data.record import iddata, require_iddata
 from ..display import format_table
 from ..frozen import Frozen
 from ..models.base import Model
-from ..models.idss import as_linear
-from ..models.linear import LinearModel
+from ..models.linear import LinearModel, as_linear
+from ..plots.signals import plot_comparison
 from .integrator_start import can_start, started_run
 from .iosystem import IOSystem
 
@@ -49,7 +48,9 @@ class Comparison(Frozen):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the measured and simulated outputs on `ax`, (ny, experiments) axes or new ones."""
-        return plots.signals.plot_comparison(self, ax)
+        parts = zip(self.data.experiments, *(run.experiments for run in self.simulations), strict=True)
+        experiments = [(part.t, part.y, [run.y for run in runs]) for part, *runs in parts]
+        return plot_comparison(experiments, self.skipped, self.names, self.fit, self.data, ax)
 
     def __repr__(self) -> str:
         header = ["model", *(f"fit {name} [%]" for name in self.data.output_names)]

@@ -12,8 +12,7 @@ from ..checks import Array
 from ..display import format_table
 from ..fir.model import FIR
 from ..frozen import Frozen
-from ..models.idss import as_linear, feedback
-from ..models.linear import LinearModel
+from ..models.linear import LinearModel, as_linear, feedback
 from ..models.responses import standard_deviations
 from ..parallel import parallel_map
 from ..plots.validation import plot_margin_spread
@@ -71,7 +70,7 @@ class MarginSpread(Frozen):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw histograms of the gain and the phase margin on `ax`, two axes or new ones."""
-        return plot_margin_spread(self, ax)
+        return plot_margin_spread(self.gain, self.phase, self.nominal.gain, self.nominal.phase, ax)
 
     def __repr__(self) -> str:
         names = ["gain margin", "phase margin [deg]", "phase crossover", "gain crossover"]

@@ -93,7 +93,9 @@ class OrderSearch(Frozen):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the criterion over the number of parameters on `ax` or new axes."""
-        return plot_order_search(self, ax)
+        best = ", ".join(f"{name} = {value}" for name, value in self.orders.items())
+        scores, relative = self.scores[self.criterion], self.criterion in INFORMATION_CRITERIA
+        return plot_order_search(self.parameters, scores, self.criterion.upper(), relative, best, ax)
 
     def __repr__(self) -> str:
         shown = list(dict.fromkeys([self.criterion, *INFORMATION_CRITERIA]))

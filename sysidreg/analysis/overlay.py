@@ -8,10 +8,10 @@ import control as ct
 import numpy as np
 
 from ..models.base import Model
-from ..models.idss import as_linear
-from ..models.linear import LinearModel
+from ..models.linear import LinearModel, as_linear
 from ..models.responses import FrequencyResponse, TimeResponse
-from ..plots.responses import plot_overlay
+from ..plots.responses import limit_time_axes
+from ..plots.style import axes_grid
 from .compare import checked_names
 
 _MOST_POINTS = 100_000
@@ -79,7 +79,10 @@ def bodeplot(
         if isinstance(item, LinearModel) and omega is None:
             grid = np.geomspace(lowest, highest if item.Ts == 0 else grid.max(), max(len(grid), 600))
         responses.append(item if isinstance(item, FrequencyResponse) else item.bode(grid))
-    return plot_overlay(responses, labels, _best_labelled(systems), confidence, ax)
+    source = responses[_best_labelled(systems)].source
+    figure, axes = axes_grid(ax, 2 * source.ny, source.nu)
+    _draw(responses, labels, source, confidence, axes)
+    return figure
 
 
 def _time_plot(
@@ -99,8 +102,21 @@ def _time_plot(
         with np.errstate(over="ignore", invalid="ignore"):
             responses.append(getattr(model, kind)(points))
     unstable = [np.abs(sampled.poles()).max(initial=0.0) > 1 + 1e-6 for sampled, _ in grids]
+    source = responses[_best_labelled(systems)].source
+    figure, axes = axes_grid(ax, source.ny, source.nu)
     with np.errstate(over="ignore", invalid="ignore"):
-        return plot_overlay(responses, labels, _best_labelled(systems), confidence, ax, unstable, duration)
+        _draw(responses, labels, source, confidence, axes)
+    # A diverging response would flatten the others.
+    bounded = [response for response, grows in zip(responses, unstable, strict=True) if any(unstable) and not grows]
+    bands = [edge for response in bounded for edge in response.band(confidence)]
+    limit_time_axes(axes, (min(response.t[0] for response in responses), duration), bands)
+    return figure
+
+
+def _draw(responses: Sequence[Any], names: Sequence[str], source: Any, confidence: float, axes: Any) -> None:
+    """Draw responses of one kind together, on axes that are named after `source`."""
+    for response, name in zip(responses, names, strict=True):
+        response._replace(source=source).plot(axes, confidence=confidence, label=name)
 
 
 def _linear(system: Any) -> LinearModel:

@@ -55,7 +55,9 @@ class Residuals(Frozen):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the correlations with their bands on `ax`, (ny, 1 + nu) axes or new ones."""
-        return plot_residuals(self, ax)
+        auto = self.autocorrelation, self.autocorrelation_bound
+        cross = self.cross_correlation, self.cross_correlation_bound
+        return plot_residuals(self.lags, auto, cross, self.errors, self.confidence, ax)
 
     def __repr__(self) -> str:
         header = ["errors of", "white", *(f"independent of {name}" for name in self.errors.input_names)]

@@ -3,18 +3,16 @@
 import os
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ..models.storage import replacing
 from ..plots.style import with_unit
+from ..saving import replacing
+from .base import Record
 
-if TYPE_CHECKING:
-    from .record import iddata
 
-
-def to_frame(data: "iddata") -> Any:
+def to_frame(data: Record) -> Any:
     """Return a pandas DataFrame with the time, the inputs and the outputs, as columns "name [unit]".
 
     Several experiments lie one below the other, numbered in a column "experiment". The history is left out.
@@ -37,7 +35,7 @@ def to_frame(data: "iddata") -> Any:
     return frame
 
 
-def to_csv(data: "iddata", path: str | os.PathLike[str]) -> None:
+def to_csv(data: Record, path: str | os.PathLike[str]) -> None:
     """Write the table of `to_frame`. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
     frame = to_frame(data)
     header = [re.sub(r"^(?=[-+=@])", "'", " ".join(label.split())) for label in frame.columns]
@@ -48,7 +46,7 @@ def to_csv(data: "iddata", path: str | os.PathLike[str]) -> None:
         frame.to_csv(file, header=header, index=False, encoding=encoding)
 
 
-def to_mat(data: "iddata", path: str | os.PathLike[str]) -> None:
+def to_mat(data: Record, path: str | os.PathLike[str]) -> None:
     """Write the variables y, u, t and Ts for MATLAB's ``iddata(y, u, Ts)``, and others named like its properties.
 
     Several experiments become cell arrays.
@@ -58,7 +56,7 @@ def to_mat(data: "iddata", path: str | os.PathLike[str]) -> None:
     def cells(values: Any) -> Any:
         return np.fromiter(values, dtype=object)
 
-    def each(value: Callable[["iddata"], Any]) -> Any:
+    def each(value: Callable[[Record], Any]) -> Any:
         return cells(map(value, data.experiments)) if len(data.experiments) > 1 else value(data)
 
     variables = {

@@ -2,24 +2,22 @@
 
 import math
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import control as ct
 import numpy as np
 from scipy import signal
 
 from ..checks import Array, sample_time, warn, whole_number
+from .base import AnyRecord
 from .signals import MOST_VALUES, same_sample_time
-
-if TYPE_CHECKING:
-    from .record import iddata
 
 # The anti-aliasing filter reaches this many samples of the slower rate to each side.
 _REACH = 16
 _LARGEST_FACTOR = 1000
 
 
-def resample(data: "iddata", up: int | None = None, down: int | None = None, *, Ts: float | None = None) -> "iddata":
+def resample(data: AnyRecord, up: int | None = None, down: int | None = None, *, Ts: float | None = None) -> AnyRecord:
     """Change the sample rate by the factor `up` / `down`, or to the sample time `Ts`, without aliasing.
 
     Inputs and outputs pass through the same low-pass filter. A held input is also corrected for the new length
@@ -51,7 +49,7 @@ def resample(data: "iddata", up: int | None = None, down: int | None = None, *, 
     return data if ratio == 1 else data._map(lambda part: _resampled(part, ratio.numerator, ratio.denominator, Ts))
 
 
-def _resampled(part: "iddata", up: int, down: int, Ts: float | None) -> "iddata":
+def _resampled(part: AnyRecord, up: int, down: int, Ts: float | None) -> AnyRecord:
     # The new grid passes through the first sample of the record proper, so up to `down` old ones are lost.
     blocks, lost = divmod(part.history, down)
     margin = math.ceil((_REACH + 1) * max(up, down) / (up * down))
@@ -95,7 +93,7 @@ def _low_pass(up: int, down: int, held: bool) -> Array:
     return taps / (up * np.bincount(phase, taps)[phase])
 
 
-def prefilter(data: "iddata", filter: Any, *, order: int = 4) -> "iddata":
+def prefilter(data: AnyRecord, filter: Any, *, order: int = 4) -> AnyRecord:
     """Pass inputs and outputs through the same causal filter, to weight an estimate towards some frequencies.
 
     Parameters
@@ -121,7 +119,7 @@ def prefilter(data: "iddata", filter: Any, *, order: int = 4) -> "iddata":
             x = signal.lfilter(b, a, x, axis=0)
         return x + gain * rest
 
-    def filtered(part: "iddata") -> "iddata":
+    def filtered(part: AnyRecord) -> AnyRecord:
         u, past = (run(part._u, part._u[0]), None) if part.past is None else (run(part._u, part.past), gain * part.past)
         return part._replace(_y=run(part._y, part._y[0]), _u=u, past=past, period=None)
 
@@ -154,7 +152,7 @@ def _stages(filter: Any, Ts: float | None, order: int) -> list[tuple[Array, Arra
     return [(row[:3], row[3:]) for row in signal.butter(order, np.squeeze(edges), kind, output="sos")]
 
 
-def average_periods(data: "iddata", period: int | None = None, *, skip: int | None = None) -> "iddata":
+def average_periods(data: AnyRecord, period: int | None = None, *, skip: int | None = None) -> AnyRecord:
     """Average the whole periods of a periodic experiment into one, which has less noise.
 
     Parameters
@@ -171,7 +169,7 @@ def average_periods(data: "iddata", period: int | None = None, *, skip: int | No
     array([2., 5.])
     """
 
-    def averaged(part: "iddata") -> "iddata":
+    def averaged(part: AnyRecord) -> AnyRecord:
         if period is None and part.period is None:
             raise ValueError("These data have no period. Give its samples: average_periods(period).")
         length = whole_number(part.period if period is None else period, "period", 2)

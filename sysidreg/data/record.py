@@ -1,32 +1,23 @@
 """The record of a plant's inputs and outputs."""
 
-import math
 import os
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .. import plots
 from ..checks import Array, one_of, sample_time, whole_number
 from ..display import html_table, html_text
-from ..frozen import Frozen
+from ..plots.signals import plot_signals
+from ..plots.style import with_unit
 from . import export, filtering, sources
+from .base import Record, merge
 from .grid import Grid, Run
 from .readers.files import read_table
-from .signals import (
-    as_matrix,
-    channel_levels,
-    channel_names,
-    channel_units,
-    positions,
-    require_finite,
-    same_sample_time,
-)
+from .signals import as_matrix, channel_levels, channel_names, channel_units, require_finite
 from .trend import detrend, retrend
 
 
-class iddata(Frozen):
+class iddata(Record):
     """Measured outputs and inputs, with samples in rows.
 
     Parameters
@@ -54,23 +45,6 @@ class iddata(Frozen):
       outputs: speed [m/s]
       inputs: u1
     """
-
-    Ts: float | None
-    input_names: tuple[str, ...]
-    output_names: tuple[str, ...]
-    input_units: tuple[str, ...]
-    output_units: tuple[str, ...]
-    t0: float
-    intersample: str
-    period: int | None
-    past: Array | None
-    # What `detrend` removed: a Trend, one for each experiment of merged data, or None.
-    trend: Any
-    # The signals begin with the history: the record proper starts at row `_start`.
-    _y: Array
-    _u: Array
-    _start: int
-    _parts: tuple["iddata", ...]
 
     def __init__(
         self,
@@ -184,85 +158,6 @@ class iddata(Frozen):
         """
         return merge(*(cls(**(arguments | options)) for arguments in sources.response_arguments(response)))
 
-    @property
-    def y(self) -> Array:
-        """The outputs, (N, ny), read-only."""
-        return self._single("y")._y[self._start :]
-
-    @property
-    def u(self) -> Array:
-        """The inputs, (N, nu), read-only."""
-        return self._single("u")._u[self._start :]
-
-    @property
-    def t(self) -> Array:
-        """The time of each sample, (N,)."""
-        return self._single("t").t0 + np.arange(len(self)) * (self.Ts or 1.0)
-
-    @property
-    def ny(self) -> int:
-        return len(self.output_names)
-
-    @property
-    def nu(self) -> int:
-        return len(self.input_names)
-
-    @property
-    def experiments(self) -> tuple["iddata", ...]:
-        """The merged records, or this record alone."""
-        return self._parts or (self,)
-
-    @property
-    def history(self) -> int:
-        """The number of remembered samples before the first one."""
-        return self._single("history")._start
-
-    def __len__(self) -> int:
-        return sum(len(part._u) - part._start for part in self.experiments)
-
-    def with_history(self) -> "iddata":
-        """Return the record from its earliest remembered sample on."""
-        return self._map(lambda part: part._replace(_start=0, t0=part.t0 - part._start * (part.Ts or 1.0)))
-
-    def inputs_before(self, count: int) -> Array:
-        """Return the `count` inputs before the first sample.
-
-        They come from the history. Earlier ones are `past`, or else a guess: the periodic continuation where
-        `period` is set, and otherwise the earliest input, held.
-        """
-        rows = np.arange(self.history - count, self._start)
-        if self.period and self.past is None and self.period <= len(self._u):
-            return self._u[np.where(rows < 0, rows % self.period, rows)]
-        inputs = self._u[np.maximum(rows, 0)]
-        if self.past is not None:
-            inputs[rows < 0] = self.past
-        return inputs
-
-    def __getitem__(self, key: Any) -> "iddata":
-        """Slice as ``data[a:b]`` or ``data[a:b, outputs, inputs]``. The result remembers what came before."""
-        key = key if isinstance(key, tuple) else (key,)
-        if len(key) > 3 or not isinstance(key[0], slice):
-            raise TypeError("Slice iddata as data[a:b] or data[a:b, outputs, inputs]; see also .experiments.")
-        if key[0].step not in (None, 1):
-            raise ValueError("A strided slice would alias the signals. Use data.resample(1, step), which filters them.")
-        if not all(end is None or isinstance(end, int | np.integer) for end in (key[0].start, key[0].stop)):
-            raise TypeError("Slices count samples, not seconds. Use whole numbers, such as round(seconds / data.Ts).")
-        return self._map(lambda part: part._rows(key[0])._channels(*key[1:]))
-
-    def split(self, fraction: float = 0.5) -> tuple["iddata", "iddata"]:
-        """Cut each experiment after `fraction` of its samples. The second part remembers the first."""
-        if not 0 < fraction < 1:
-            raise ValueError(f"fraction must lie between 0 and 1, not {fraction}. Slice to cut at a sample.")
-
-        def cut(part: iddata) -> int:
-            return math.floor(round(fraction * len(part), 6))
-
-        return self._map(lambda part: part[: cut(part)]), self._map(lambda part: part[cut(part) :])
-
-    def forget(self) -> "iddata":
-        """Drop the history, as after cutting off a faulty start. The past is then unknown."""
-        return self._map(lambda p: p._replace(_y=p.y, _u=p.u, _start=0, past=None) if p._start else p)
-
     detrend = detrend
     retrend = retrend
     resample = filtering.resample
@@ -274,7 +169,7 @@ class iddata(Frozen):
 
     def plot(self) -> Any:
         """Draw the outputs above the inputs, and return the matplotlib figure."""
-        return plots.signals.plot_record(self)
+        return plot_signals([(part.t, part.y, part.u) for part in self.experiments], self, self.intersample == "zoh")
 
     def __repr__(self) -> str:
         facts = [f"{len(self)} samples", "Ts unspecified" if self.Ts is None else f"Ts = {self.Ts:g} s"]
@@ -284,8 +179,8 @@ class iddata(Frozen):
             facts += [f"from t = {self.t0:g}"] if self.t0 else []
             facts += [f"{self._start} samples of history"] if self._start else []
             facts += [] if self.past is None else [f"past input {', '.join(f'{v:g}' for v in self.past)}"]
-        outputs = ", ".join(map(plots.style.with_unit, self.output_names, self.output_units))
-        inputs = ", ".join(map(plots.style.with_unit, self.input_names, self.input_units))
+        outputs = ", ".join(map(with_unit, self.output_names, self.output_units))
+        inputs = ", ".join(map(with_unit, self.input_names, self.input_units))
         return f"iddata: {', '.join(facts)}\n  outputs: {outputs}\n  inputs: {inputs}"
 
     def _repr_html_(self) -> str:
@@ -296,51 +191,6 @@ class iddata(Frozen):
             labels = getattr(self, f"{role}_names"), getattr(self, f"{role}_units")
             rows += [[role, *row] for row in zip(*labels, low, high, strict=True)]
         return html_text(repr(self).partition("\n")[0]) + html_table(["role", "name", "unit", "min", "max"], rows)
-
-    def _single(self, attribute: str) -> "iddata":
-        if self._parts:
-            raise ValueError(f"These data hold {len(self._parts)} experiments. Use data.experiments[i].{attribute}.")
-        return self
-
-    def _map(self, transform: Callable[["iddata"], "iddata"]) -> "iddata":
-        return merge(*map(transform, self.experiments))
-
-    def _rows(self, rows: slice) -> "iddata":
-        first, stop, _ = rows.indices(len(self))
-        if first >= stop:
-            raise ValueError(f"The slice [{rows.start}:{rows.stop}] of {len(self)} samples is empty.")
-        end, t0 = self._start + stop, self.t0 + first * (self.Ts or 1.0)
-        return self._replace(_y=self._y[:end], _u=self._u[:end], _start=self._start + first, t0=t0)
-
-    def _channels(self, outputs: Any = slice(None), inputs: Any = slice(None)) -> "iddata":
-        ys, us = positions(outputs, self.output_names, "output"), positions(inputs, self.input_names, "input")
-        return self._replace(
-            _y=_columns(self._y, ys),
-            _u=_columns(self._u, us),
-            output_names=tuple(self.output_names[i] for i in ys),
-            output_units=tuple(self.output_units[i] for i in ys),
-            input_names=tuple(self.input_names[i] for i in us),
-            input_units=tuple(self.input_units[i] for i in us),
-            past=None if self.past is None else self.past[us],
-            trend=self.trend and self.trend.select(ys + [self.ny + i for i in us]),
-        )
-
-
-def merge(*records: iddata) -> iddata:
-    """Join records of one plant as several experiments. No regressor will span two of them."""
-    if not records or not all(isinstance(record, iddata) for record in records):
-        raise TypeError("merge takes iddata objects: sr.merge(a, b) or sr.merge(*records).")
-    first, *others = parts = tuple(part for record in records for part in record.experiments)
-    for number, other in enumerate(others, start=1):
-        for field in ("Ts", "input_names", "output_names", "input_units", "output_units", "intersample"):
-            ours, theirs = getattr(first, field), getattr(other, field)
-            if not (same_sample_time(ours, theirs) if field == "Ts" else ours == theirs):
-                raise ValueError(
-                    f"Experiment {number} has {field} = {theirs}, but experiment 0 has {ours}. Merged records "
-                    "must share their sample time and channels."
-                )
-    trends = tuple(part.trend for part in parts)
-    return first._replace(_parts=parts, past=None, trend=trends if all(trends) else None) if others else first
 
 
 def misdata(y: Any, u: Any, Ts: float | None = None, **options: Any) -> iddata:
@@ -370,12 +220,6 @@ def require_iddata(data: Any) -> iddata:
     if not isinstance(data, iddata):
         raise TypeError(f"data must be an iddata, not {type(data).__name__}. Build one with sr.iddata(y, u, Ts).")
     return data
-
-
-def _columns(matrix: Array, columns: list[int]) -> Array:
-    """Select columns. Adjacent ones stay a view, so that a memory map is not loaded."""
-    adjacent = columns == list(range(columns[0], columns[-1] + 1))
-    return matrix[:, columns[0] : columns[-1] + 1] if adjacent else matrix[:, columns]
 
 
 def _require_matching_rows(y: Array, u: Array) -> None:

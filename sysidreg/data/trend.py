@@ -1,14 +1,12 @@
 """Removing offsets and drift from a record, and adding them back."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..checks import Array, one_of
 from ..frozen import Frozen
-
-if TYPE_CHECKING:
-    from .record import iddata
+from .base import AnyRecord, Record
 
 
 class Trend(Frozen):
@@ -50,7 +48,7 @@ class Trend(Frozen):
         return Trend(self.level + other.at(np.array([self.origin]))[0], self.slope + other.slope, self.origin)
 
 
-def detrend(data: "iddata", trend: Any = "mean") -> "iddata":
+def detrend(data: AnyRecord, trend: Any = "mean") -> AnyRecord:
     """Remove each experiment's means (``"mean"`` or 0), lines (``"linear"`` or 1), or a given trend.
 
     Treat validation data as ``test.detrend(train.trend)``. Estimators fit the offset themselves, so this is only
@@ -70,7 +68,7 @@ def detrend(data: "iddata", trend: Any = "mean") -> "iddata":
     return _added(data, [-line for line in _per_experiment(data, trend)])
 
 
-def retrend(data: "iddata", trend: Any = None) -> "iddata":
+def retrend(data: AnyRecord, trend: Any = None) -> AnyRecord:
     """Add back what `detrend` removed, or a given trend."""
     if trend is not None:
         return _added(data, _per_experiment(data, trend))
@@ -79,7 +77,7 @@ def retrend(data: "iddata", trend: Any = None) -> "iddata":
     return _added(data, _per_experiment(data, data.trend))._map(lambda part: part._replace(trend=None))
 
 
-def _per_experiment(data: "iddata", trend: Any) -> list[Trend]:
+def _per_experiment(data: Record, trend: Any) -> list[Trend]:
     lines = list(trend) if isinstance(trend, tuple) else [trend] * len(data.experiments)
     if not all(isinstance(line, Trend) for line in lines):
         raise TypeError(f"trend must be 'mean', 'linear' or the .trend of a detrended record, not {trend!r}.")
@@ -90,11 +88,11 @@ def _per_experiment(data: "iddata", trend: Any) -> list[Trend]:
     return lines
 
 
-def _added(data: "iddata", lines: list[Trend]) -> "iddata":
+def _added(data: AnyRecord, lines: list[Trend]) -> AnyRecord:
     """Add one line to each experiment, history included, and keep account of what is left to add back."""
     remaining = iter(lines)
 
-    def add(part: "iddata") -> "iddata":
+    def add(part: AnyRecord) -> AnyRecord:
         line = next(remaining)
         dy, du = np.hsplit(line.at(part.with_history().t), [part.ny])
         return part._replace(

@@ -129,7 +129,7 @@ class deeprfir(NonlinearModel):
         started = time.perf_counter()
         require_informative(data, _FEWEST_SAMPLES)
         _require_torch()
-        from .estimation import estimate
+        from .estimation import estimate  # noqa: PLC0415 (it imports torch)
 
         self._assign(**estimate(data, first_lags(data, nk), settings, started), _module=copy.deepcopy(module))
 
@@ -139,10 +139,10 @@ class deeprfir(NonlinearModel):
         It maps inputs (batch, time, nu) to outputs (batch, time, ny), from rest at the first input.
         """
         _require_torch()
-        import torch
+        import torch  # noqa: PLC0415 (it is slow to load)
 
-        from .networks import build
-        from .simulator import Simulator
+        from .networks import build  # noqa: PLC0415 (it imports torch)
+        from .simulator import Simulator  # noqa: PLC0415 (it imports torch)
 
         form, units, neurons = self._architecture
         networks = []
@@ -198,7 +198,7 @@ class deeprfir(NonlinearModel):
         if module is None:
             raise ValueError("This model was trained with your own torch module. Pass one as load(path, module=...).")
         _require_torch()
-        from .custom import require_module
+        from .custom import require_module  # noqa: PLC0415 (it imports torch)
 
         model = self._replace(_module=copy.deepcopy(require_module(module)))
         try:

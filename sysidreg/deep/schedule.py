@@ -11,7 +11,7 @@ import torch
 from tqdm.auto import tqdm
 
 from ..checks import Array, warn
-from ..models.storage import replacing
+from ..saving import replacing
 from .batches import Tape
 from .plan import Plan, default_steps, plan, reference_steps
 from .settings import Settings

@@ -129,6 +129,9 @@ class FIR(LinearModel):
             )
         return self.taps
 
+    def _finite_taps(self) -> tuple[Array, int]:
+        return self._causal_taps(), self.integrators
+
     def _first_lag(self) -> int:
         return -self.lead
 

@@ -13,8 +13,7 @@ from ..checks import Array, one_of, warn, whole_number, whole_numbers
 from ..data.record import iddata, require_iddata
 from ..frozen import Frozen
 from ..models.base import labels_of
-from ..models.idss import as_linear
-from ..models.linear import LinearModel
+from ..models.linear import LinearModel, as_linear
 from ..models.responses import TimeResponse
 from ..priors import Prior, Unpenalised, as_priors
 from ..regression.design import WHITE, Design, Disturbance, Experiment

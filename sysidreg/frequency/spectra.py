@@ -36,6 +36,9 @@ class SpectralEstimate(FrequencyResponse):
     method: str
     window: int
 
+    def _is_raw(self) -> bool:
+        return self.method == "etfe"
+
 
 def spa(data: iddata, window: int | None = None, omega: Any = None) -> SpectralEstimate:
     """Estimate the frequency response and the noise spectrum by Blackman and Tukey's method.

@@ -7,17 +7,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..checks import Array, one_of, sample_time, whole_number
-from ..data.record import iddata, merge, require_iddata, same_sample_time
-from ..data.signals import as_matrix, channel_levels, channel_names, channel_units, require_finite
+from ..data.record import iddata, merge, require_iddata
+from ..data.signals import as_matrix, channel_levels, channel_names, channel_units, require_finite, same_sample_time
 from ..display import html_table, text_as_html
-from ..frozen import Frozen
 from . import storage
 from .report import Report
 
 _LABELS = ("input_names", "output_names", "input_units", "output_units")
 
 
-class Model(Frozen, ABC):
+class Model(storage.Storable, ABC):
     """An immutable dynamic model in the physical units of its data.
 
     A subclass lists the attributes that define it in `_fields`, and implements `_free_run` and `_memory`.
@@ -40,12 +39,7 @@ class Model(Frozen, ABC):
     output_units: tuple[str, ...]
     report: Report
 
-    # What `save` writes, beside the fields of the base classes. Changing these changes the file format.
     _fields: ClassVar[tuple[str, ...]] = ("Ts", "offset", *_LABELS, "report")
-
-    def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith("sysidreg."):
-            storage.KINDS[cls.__name__] = cls
 
     @abstractmethod
     def _free_run(self, u: Array, level: Array) -> Array:
@@ -166,10 +160,6 @@ class Model(Frozen, ABC):
     def _with_outputs(self, record: iddata, y: Array) -> iddata:
         earlier = record.with_history().y[: record.history]
         return record._replace(_y=np.concatenate([earlier, y]) if record.history else y)
-
-    @classmethod
-    def _saved_fields(cls) -> list[str]:
-        return [name for base in reversed(cls.__mro__) for name in vars(base).get("_fields", ())]
 
     def __repr__(self) -> str:
         timing = "Ts unspecified" if self.Ts is None else f"Ts = {self.Ts:g} s" if self.Ts else "continuous"

@@ -6,14 +6,12 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
-from ..checks import Array, one_of, whole_number
-from ..fir.model import FIR
+from ..checks import Array, whole_number
 from ..lti.continuous import has_delay_states, interpolated, pade, unsampled
 from ..lti.reduction import Balanced, balance, balance_taps, even_weights
 from ..lti.statespace import Realisation
 from ..threads import single_blas_thread
-from .idss import idss
-from .linear import LinearModel
+from .dynamics import LinearDynamics
 from .report import Report
 from .responses import HankelValues
 
@@ -28,7 +26,7 @@ _PADE_ORDER = 8
 class Reducer:
     """Reduces a model after taking `advance` samples of dead time out of it."""
 
-    def __init__(self, model: LinearModel, advance: int = 0) -> None:
+    def __init__(self, model: LinearDynamics, advance: int = 0) -> None:
         self.model, self.advance = model, advance
         omega = model._frequencies(None)
         if model.Ts != 0:
@@ -46,8 +44,9 @@ class Reducer:
 
     def balanced(self, most: int = _FIRST_STATES) -> Balanced:
         model = self.model
-        if isinstance(model, FIR):
-            return balance_taps(model._causal_taps()[..., self.advance :], most, model.integrators, self.weights)
+        if finite := model._finite_taps():
+            taps, integrators = finite
+            return balance_taps(taps[..., self.advance :], most, integrators, self.weights)
         A, B, C, D = model._realise()
         if self.advance:
             C = C @ np.linalg.matrix_power(A, self.advance - 1)
@@ -85,7 +84,7 @@ class Reducer:
 
 
 @single_blas_thread()
-def reduce(model: LinearModel, order: int | None) -> idss:
+def reduce(model: LinearDynamics, order: int | None) -> tuple[Realisation, Report]:
     reducer = Reducer(model)
     if order is None:
         balanced, states = reducer.smallest()
@@ -99,26 +98,23 @@ def reduce(model: LinearModel, order: int | None) -> idss:
         hankel_singular_values=balanced.singular_values,
         error_over_tolerance=np.sqrt(np.mean(reducer.ratios(system) ** 2, axis=-1).max()),
     )
-    return idss._like(model, system, report=report)
+    return system, report
 
 
 @single_blas_thread()
-def hankel_values(model: LinearModel) -> HankelValues:
+def hankel_values(model: LinearDynamics) -> HankelValues:
     balanced, order = Reducer(model).smallest()
     return HankelValues._from_fields(values=balanced.singular_values, order=order, lasting=balanced.orders[0])
 
 
 @single_blas_thread()
-def to_continuous(model: LinearModel, intersample: str) -> LinearModel:
-    intersample = one_of(intersample, "intersample", ("zoh", "foh"))
+def to_continuous(model: LinearDynamics, intersample: str) -> tuple[Realisation, Report]:
     if model.Ts is None:
         raise ValueError("A continuous model needs the sample time. Give Ts when building the iddata or the model.")
-    if model.Ts == 0:
-        return model
     # A held input takes one sample to show, even without dead time.
     delay = max(_leading_zeros(model) - (intersample == "zoh"), 0)
     reducer = Reducer(model, delay)
-    if isinstance(model, FIR):
+    if model._finite_taps():
         discrete = reducer.reduced(*reducer.smallest())
     else:
         balanced = reducer.balanced()
@@ -135,9 +131,9 @@ def to_continuous(model: LinearModel, intersample: str) -> LinearModel:
         discrete_order=len(discrete.A),
         dead_time=delay * model.Ts,
     )
-    return idss._like(model, system, Ts=0.0, report=report)
+    return system, report
 
 
-def _leading_zeros(model: LinearModel) -> int:
+def _leading_zeros(model: LinearDynamics) -> int:
     """Return how many samples pass before any output answers any input."""
     return int(np.argmax(model._pulse(len(model.poles()) + 1).any(axis=(0, 1))))

@@ -1,197 +1,31 @@
-"""What every linear model can do: responses, export to python-control, and interconnection."""
+"""Linear models with their operators and conversions, and the state-space model that all of those return."""
 
-import math
+import numbers
 import operator
-from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import control as ct
 import numpy as np
-from scipy import signal
 
-from ..checks import Array, whole_number
-from ..data.record import iddata
-from ..lti.statespace import Realisation, settling_samples
-from .base import Model
-from .responses import FrequencyResponse, HankelValues, TimeResponse, as_frequencies, control_keywords
+from ..checks import Array, one_of
+from ..lti.realise import from_control
+from ..lti.statespace import Realisation
+from . import conversion
+from .base import given_fields, labels_of
+from .connection import connect
+from .dynamics import LinearDynamics
+from .responses import HankelValues
 
-_MOST_DEFAULT_POINTS = 5000
 
-
-class LinearModel(Model):
-    """A linear time-invariant model with an offset on each output.
-
-    A subclass implements `_realise`, and overrides what it can compute directly from its coefficients.
-    Uncertainty is passed around as a *spread*: an array whose last axis holds independent deviations of one
-    standard deviation each, so that any linear map of a response carries its band along.
-    """
+class LinearModel(LinearDynamics):
+    """A linear model that can be reduced, made continuous and connected to others. Each result is an `idss`."""
 
     # Makes ``array * model`` reach __rmul__ instead of broadcasting.
     __array_ufunc__ = None
 
-    @abstractmethod
-    def _realise(self) -> Realisation:
-        """Return state-space matrices."""
-
-    def _polynomials(self) -> tuple[Any, Any]:
-        """Return numerators and denominators, by output and input, in descending powers of z or s."""
-        numerators, denominator = self._realise().polynomials()
-        return numerators, np.broadcast_to(denominator, numerators.shape)
-
-    def _pulse(self, count: int) -> Array:
-        """Return the unit-pulse response of a discrete model, (ny, nu, count)."""
-        return self._realise().markov(count)
-
-    def _first_lag(self) -> int:
-        """Return the lag at which `_pulse` starts, which is negative for a model that answers before its input."""
-        return 0
-
-    def _pulse_spread(self, count: int) -> Array:
-        """Return the spread of `_pulse`, (ny, nu, count, deviations)."""
-        return np.zeros((self.ny, self.nu, count, 0))
-
-    def _at(self, points: Array) -> Array:
-        """Return the transfer matrix at complex values of z or s, (ny, nu, points)."""
-        return self._realise().at(points)
-
-    def _evaluator(self) -> Callable[[Array], Array]:
-        """Return `_at` as a function that is cheap to call again."""
-        return self._at
-
-    def _spread_at(self, points: Array) -> Array:
-        """Return the spread of `_at`, (ny, nu, points, deviations)."""
-        return np.zeros((self.ny, self.nu, len(points), 0))
-
-    def _noise_filters(self) -> list[tuple[Array, Array]]:
-        """Return each output's noise model as a monic numerator and denominator in powers of q^-1."""
-        return [(np.ones(1), np.ones(1))] * self.ny
-
     def _sampled(self, Ts: float, intersample: str = "zoh") -> "LinearModel":
-        """Return the discrete counterpart of a continuous model."""
-        from .idss import idss
-
         return idss._like(self, self._realise().sampled(Ts, intersample), Ts=Ts)
-
-    def _free_run(self, u: Array, level: Array) -> Array:
-        system = self._realise()
-        if (resting := self._resting_output()) is None:
-            return system.simulate(u, system.rest_state(level)) + self.offset
-        ramp = np.vander(np.arange(len(u)) * (self.Ts or 1.0), len(resting), True) @ (resting @ np.append(level, 1.0))
-        return system.simulate(u - level, np.zeros(len(system.A))) + ramp + self.offset
-
-    def _memory(self) -> int | None:
-        return settling_samples(self.poles())
-
-    def _integrator_counts(self) -> Array:
-        """Return how many integrators lie in series before each output of a discrete model."""
-        most = np.sum(np.abs(self.poles() - 1) < 1e-6)
-        if not most:
-            return np.zeros(self.ny, dtype=int)
-        near, nearer = np.moveaxis(np.abs(self._at(1 + np.array([1e-4j, 1e-5j]))) + 1e-300, -1, 0)
-        return np.clip(np.log10(nearer / near).max(axis=1).round(), 0, most).astype(int)
-
-    def _resting_output(self) -> Array | None:
-        """Return what a constant input and a constant disturbance add to the offset, where the matrices cannot tell.
-
-        It is a polynomial in the time since the start, (terms, ny, nu + 1): for each input's level, and for 1.
-        """
-        return None
-
-    def _settling(self, share: float = 1e-4) -> int | None:
-        memory = self._memory()
-        if not memory:
-            return memory
-        first = self._first_lag()
-        return max(_last_lag(self._pulse(min(memory + 1, 100_000) - first), share) + first, 0)
-
-    def _predictor_settling(self) -> int:
-        """Return after how many samples a wrong start no longer shows in one-step predictions."""
-        filters = self._noise_filters()
-        if all(len(numerator) == len(denominator) == 1 for numerator, denominator in filters):
-            return self._settling() or 0
-        pulses = self._pulse(2 * self._horizon())
-        return max(
-            max(_last_lag(signal.lfilter(denominator, numerator, pulse), 1e-4), len(denominator) - 1)
-            for (numerator, denominator), pulse in zip(filters, pulses, strict=True)
-        )
-
-    def _for_data(self, data: iddata) -> Model:
-        super()._for_data(data)
-        if self.Ts != 0:
-            return self
-        if data.Ts is None:
-            raise ValueError("A continuous model needs the data's sample time. Give Ts when building the iddata.")
-        return self._sampled(data.Ts, data.intersample)
-
-    def _predict(self, record: iddata, k: int) -> Array:
-        whole = record.with_history()
-        y = self._simulate(whole)
-        for column, (numerator, denominator) in enumerate(self._noise_filters()):
-            error = whole.y[:, column] - y[:, column]
-            # The last k innovations cannot be foreseen; the rest of the error can.
-            unforeseen = signal.lfilter(numerator, denominator, signal.unit_impulse(min(k, len(y))))
-            innovations = signal.lfilter(denominator, numerator, error)
-            y[:, column] += error - signal.convolve(innovations, unforeseen)[: len(y)]
-        return y[record.history :]
-
-    def poles(self) -> Array:
-        """Return the poles, in the z-plane or, for a continuous model, the s-plane."""
-        return np.linalg.eigvals(self._realise().A).astype(complex)
-
-    def zeros(self) -> Array:
-        """Return the zeros; with several channels, the transmission zeros of a square model."""
-        if self.nu == self.ny == 1:
-            return np.roots(self._polynomials()[0][0][0]).astype(complex)
-        if self.nu != self.ny:
-            raise ValueError("Zeros need as many inputs as outputs. Take one channel: to_tf()[i, j].zeros().")
-        return self.to_ss().zeros()
-
-    def dcgain(self) -> Any:
-        """Return the static gain: a float for one input and one output, else (ny, nu)."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            gain = self._at(self._points(np.zeros(1)))[..., 0].real
-            unit = self._corner_frequencies()[0] if self.Ts == 0 else 1 / (self.Ts or 1.0)
-            if np.any(np.abs(self.poles() - self._points(np.zeros(1))) < 1e-12 * (unit if self.Ts == 0 else 1)):
-                near, nearer = np.moveaxis(self._at(self._points(unit * np.array([-1e-7j, -1e-9j]))).real, -1, 0)
-                gain = np.where(np.abs(nearer) > 10 * np.abs(near), np.sign(nearer) * np.inf, nearer)
-        return float(gain[0, 0]) if gain.size == 1 else gain
-
-    def impulse(self, points: int | None = None) -> TimeResponse:
-        """Return the response to an impulse of unit area, as python-control does: the taps divided by Ts."""
-        model, points = self._time_grid(points)
-        area = model.Ts or 1.0
-        return TimeResponse("Impulse", model, self._impulse(model, points), model._pulse_spread(points) / area)
-
-    def _impulse(self, sampled: "LinearModel", count: int) -> Array:
-        """Return the impulse response at the instants of `sampled`, which is this model unless it is continuous."""
-        return sampled._pulse(count) / (sampled.Ts or 1.0)
-
-    def step(self, points: int | None = None) -> TimeResponse:
-        """Return the response to a unit step from rest, by default until it has settled."""
-        model, points = self._time_grid(points)
-        return TimeResponse("Step", model, model._pulse(points).cumsum(2), model._pulse_spread(points).cumsum(2))
-
-    def bode(self, omega: Any = None) -> FrequencyResponse:
-        """Return the frequency response at `omega` in rad/s, or rad/sample where Ts is unspecified."""
-        omega = self._frequencies(omega)
-        points = self._points(omega)
-        return FrequencyResponse(self, omega, self._at(points), self._spread_at(points))
-
-    def to_ss(self) -> ct.StateSpace:
-        """Return a python-control StateSpace. Like every export it leaves out the offset."""
-        return ct.ss(*map(np.array, self._realise()), **self._control_keywords())
-
-    def to_tf(self) -> ct.TransferFunction:
-        """Return a python-control TransferFunction. Close loops on long models with `feedback` instead."""
-        numerators, denominators = ([list(map(np.array, row)) for row in rows] for rows in self._polynomials())
-        return ct.tf(numerators, denominators, **self._control_keywords())
-
-    def to_frd(self, omega: Any = None) -> ct.FrequencyResponseData:
-        """Return python-control frequency response data at `omega`, in ascending order."""
-        omega = self._frequencies(omega)
-        values = self._at(self._points(omega))
-        return FrequencyResponse(self, omega, values, np.zeros((*values.shape, 0))).to_frd()
 
     def reduce(self, order: int | None = None) -> "LinearModel":
         """Return a state-space model with few states and the same static gain, by balanced reduction.
@@ -210,15 +44,12 @@ class LinearModel(Model):
         >>> small.poles().real.round(6), round(small.dcgain(), 6)
         (array([0.8]), 5.0)
         """
-        from .conversion import reduce
-
-        return reduce(self, order)
+        matrices, report = conversion.reduce(self, order)
+        return idss._like(self, matrices, report=report)
 
     def hsvd(self) -> HankelValues:
         """Return the Hankel singular values, to print or plot, with the order that `reduce` would choose."""
-        from .conversion import hankel_values
-
-        return hankel_values(self)
+        return conversion.hankel_values(self)
 
     def to_continuous(self, intersample: str = "zoh") -> "LinearModel":
         """Return the continuous model that gives this one when it is sampled.
@@ -237,14 +68,14 @@ class LinearModel(Model):
         >>> sampled.to_continuous().poles().real.round(9)
         array([-0.2])
         """
-        from .conversion import to_continuous
-
-        return to_continuous(self, intersample)
+        intersample = one_of(intersample, "intersample", ("zoh", "foh"))
+        if self.Ts == 0:
+            return self
+        matrices, report = conversion.to_continuous(self, intersample)
+        return idss._like(self, matrices, Ts=0.0, report=report)
 
     def feedback(self, other: Any = 1, sign: int = -1) -> "LinearModel":
         """Close a loop with `other` in the return path; ``ct.feedback(model, other)`` calls this."""
-        from .idss import feedback
-
         return feedback(self, other, sign)
 
     def __mul__(self, other: Any) -> "LinearModel":
@@ -274,62 +105,118 @@ class LinearModel(Model):
     def __neg__(self) -> "LinearModel":
         return self * -1
 
-    def _points(self, omega: Array) -> Array:
-        return 1j * omega if self.Ts == 0 else np.exp(1j * omega * (self.Ts or 1.0))
 
-    def _horizon(self) -> int:
-        """Return how many samples show the whole response of a discrete model."""
-        settled = self._settling(1e-3)
-        if settled is None:
-            # Show the stable modes die out, but stop before an unstable one hides them.
-            sizes = np.abs(self.poles())
-            settled = settling_samples(sizes[sizes < 1 - 1e-6], 1e-3) or 0
-            if sizes.max() > 1 + 1e-6:
-                settled = min(settled or _MOST_DEFAULT_POINTS, math.ceil(5 / math.log(sizes.max())))
-        return min(max(settled + 1, 20), _MOST_DEFAULT_POINTS)
+class idss(LinearModel):
+    """A state-space model. Operators return one, so that a chain of them never passes through polynomials.
 
-    def _corner_frequencies(self) -> tuple[float, float]:
-        """Return the slowest and the fastest natural frequency of a continuous model."""
-        corners = np.abs(self.poles())
-        corners = corners[corners > 1e-9 * corners.max(initial=0.0)]
-        return (corners.min(), corners.max()) if len(corners) else (1.0, 1.0)
+    Parameters
+    ----------
+    system : control.StateSpace or control.TransferFunction
+        Continuous or discrete, with any number of inputs and outputs.
+    **labels
+        `offset`, and names and units as for `iddata`.
 
-    def _time_grid(self, points: int | None) -> tuple["LinearModel", int]:
-        model = self
-        if self.Ts == 0:
-            slowest, fastest = self._corner_frequencies()
-            model = self._sampled(max(0.05 / fastest, 0.005 / slowest))
-        return model, model._horizon() if points is None else whole_number(points, "points", 1)
+    Examples
+    --------
+    >>> idss(ct.tf(1, [1, -0.5], 0.1), input_names="valve", output_names="level")
+    idss: valve -> level, 1 state, Ts = 0.1 s
+    """
 
-    def _frequencies(self, omega: Any) -> Array:
-        if omega is None:
-            if self.Ts == 0:
-                slowest, fastest = self._corner_frequencies()
-                return np.geomspace(slowest / 100, fastest * 100, 400)
-            horizon = max(self._horizon(), 20)
-            # The phase of a long dead time only unwraps on a fine grid.
-            pulse = np.abs(self._pulse(horizon))
-            delay = np.argmax(pulse > pulse.max(axis=-1, keepdims=True) / 2, axis=-1).max()
-            return np.geomspace(0.2 / horizon, math.pi, np.clip(12 * delay, 400, 4000)) / (self.Ts or 1.0)
-        return as_frequencies(omega)
+    A: Array
+    B: Array
+    C: Array
+    D: Array
+    # What the reduction of an integrating FIR model keeps of its drift; see `_resting_output`.
+    _resting: Array | None = None
+    _fields = ("A", "B", "C", "D", "_resting")
+    # The operands of a product. Their responses and poles cost far less than those of the joint matrices.
+    _factors: tuple[LinearModel, ...] = ()
 
-    def _control_keywords(self) -> dict[str, Any]:
-        return control_keywords(self)
+    def __init__(self, system: Any, **labels: Any) -> None:
+        matrices = from_control(system)
+        if not all(np.isfinite(matrix).all() for matrix in matrices):
+            raise ValueError("The system has a coefficient that is NaN or infinite. Check how it was computed.")
+        names = {"input_names": system.input_labels, "output_names": system.output_labels}
+        fields = given_fields(system.noutputs, system.ninputs, None, **(names | labels))
+        fields["Ts"] = None if system.dt is True or system.dt is None else float(system.dt)
+        self._assign(**fields, **matrices._asdict())
+
+    @classmethod
+    def from_coefficients(cls, A: Any, B: Any, C: Any, D: Any, Ts: float | None = None, **labels: Any) -> Self:
+        """Build the model from its matrices. ``Ts=0`` makes it continuous."""
+        system = ct.ss(A, B, C, D, True if Ts is None else float(Ts))
+        model = idss(system, **({"input_names": None, "output_names": None} | labels))
+        return cls._from_fields(**vars(model))
+
+    @classmethod
+    def _like(cls, model: LinearModel, matrices: Realisation, **changes: Any) -> Self:
+        """Build a model with new matrices, and the labels, offset, drift and report of `model`."""
+        fields = labels_of(model) | {
+            "offset": model.offset,
+            "report": model.report,
+            "_resting": model._resting_output(),
+        }
+        return cls._from_fields(**(fields | matrices._asdict() | changes))
+
+    def _realise(self) -> Realisation:
+        return Realisation(self.A, self.B, self.C, self.D)
+
+    def _resting_output(self) -> Array | None:
+        return self._resting
+
+    def poles(self) -> Array:
+        """Return the poles, in the z-plane or, for a continuous model, the s-plane."""
+        return np.concatenate([factor.poles() for factor in self._factors]) if self._factors else super().poles()
+
+    def _at(self, points: Array) -> Array:
+        return self._evaluator()(points)
+
+    def _evaluator(self) -> Callable[[Array], Array]:
+        if not self._factors:
+            return self._realise().evaluator()
+        left, right = (factor._evaluator() for factor in self._factors)
+        return lambda points: np.einsum("ikp,kjp->ijp", left(points), right(points))
+
+    def _impulse(self, sampled: LinearDynamics, count: int) -> Array:
+        if self.Ts != 0:
+            return super()._impulse(sampled, count)
+        return sampled._realise()._replace(B=self.B).markov(count + 1)[..., 1:]
+
+    def _structure(self) -> str:
+        return f"{len(self.A)} state" + "s" * (len(self.A) != 1)
 
 
-def _last_lag(pulse: Array, share: float) -> int:
-    """Return the lag after which every entry of a pulse response has less than `share` of its weight."""
-    remaining = np.abs(pulse)[..., ::-1].cumsum(axis=-1)
-    return int(np.sum(remaining > share * remaining[..., -1:], axis=-1).max(initial=1)) - 1
+def as_linear(system: Any) -> LinearModel:
+    """Return one of our linear models as it is, and a python-control system wrapped."""
+    return system if isinstance(system, LinearModel) else idss(system)
+
+
+def feedback(forward: Any, back: Any = 1, sign: int = -1) -> idss:
+    """Close a loop in state space. Either part may be one of our models, a python-control system or a gain."""
+    if sign not in (-1, 1):
+        raise ValueError(f"sign must be -1 or 1, not {sign!r}.")
+
+    def close(first: ct.StateSpace, second: ct.StateSpace) -> ct.StateSpace:
+        return first.feedback(second, sign)
+
+    return _connect(close, forward, back)
 
 
 def _inverse(operand: Any) -> Any:
-    from .idss import inverse
+    """Return the system or number that undoes `operand`, as in the sensitivity ``1 / (1 + loop)``."""
+    if isinstance(operand, numbers.Real | ct.TransferFunction):
+        return 1 / operand
+    model = as_linear(operand)
+    A, B, C, D = model._realise()
+    if model.nu != model.ny or np.linalg.matrix_rank(D) < len(D):
+        raise ValueError(
+            "Cannot divide by a system without direct feedthrough to every output: its inverse is not causal. "
+            "Close loops with sr.feedback, or divide frequency responses from to_frd(omega)."
+        )
+    back = np.linalg.inv(D)
+    return idss.from_coefficients(A - B @ back @ C, B @ back, -back @ C, back, model.Ts)
 
-    return inverse(operand)
 
-
-def _connect(operation: Any, left: Any, right: Any) -> LinearModel:
-    from .idss import connect
-
-    return connect(operation, left, right)
+def _connect(operation: Callable[[Any, Any], ct.StateSpace], left: Any, right: Any) -> idss:
+    system, labels, factors = connect(operation, left, right)
+    return idss(system, **labels)._replace(_factors=tuple(map(as_linear, factors)))

@@ -1,21 +1,18 @@
 """Responses of linear models, with their uncertainty."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import control as ct
 import numpy as np
 from scipy.special import ndtri
 
-from .. import plots
 from ..checks import Array
 from ..data.record import iddata
 from ..display import format_value
 from ..frozen import Frozen
+from ..plots.responses import Curves, plot_frequency_response, plot_hankel_values, plot_time_response
 from .base import Model
-
-if TYPE_CHECKING:
-    from .linear import LinearModel
 
 
 class Response(Frozen):
@@ -43,8 +40,8 @@ class TimeResponse(Response):
     kind: str
     t: Array
 
-    def __init__(self, kind: str, source: "LinearModel", mean: Array, spread: Array) -> None:
-        t = (source._first_lag() + np.arange(mean.shape[-1])) * (source.Ts or 1.0)
+    def __init__(self, kind: str, source: Model, first_lag: int, mean: Array, spread: Array) -> None:
+        t = (first_lag + np.arange(mean.shape[-1])) * (source.Ts or 1.0)
         self._assign(kind=kind, source=source, t=t, mean=mean, std=np.linalg.norm(spread, axis=-1))
 
     def band(self, confidence: float = 0.95) -> tuple[Array, Array]:
@@ -53,7 +50,8 @@ class TimeResponse(Response):
 
     def plot(self, ax: Any = None, *, confidence: float = 0.95, label: str | None = None) -> Any:
         """Draw the response with its band on `ax`, (ny, nu) axes or new ones, and return the figure."""
-        return plots.responses.plot_time_response(self, ax, confidence, label)
+        curves = Curves(self.mean, *self.band(confidence))
+        return plot_time_response(self.kind, self.t, curves, self.source, confidence, label, ax)
 
 
 class FrequencyResponse(Response):
@@ -102,7 +100,12 @@ class FrequencyResponse(Response):
 
     def plot(self, ax: Any = None, *, confidence: float = 0.95, label: str | None = None) -> Any:
         """Draw a Bode plot with bands on `ax`, (2 ny, nu) axes or new ones, and return the figure."""
-        return plots.responses.plot_frequency_response(self, ax, confidence, label)
+        gain, phase = Curves(self.magnitude, *self.band(confidence)), Curves(self.phase, *self.phase_band(confidence))
+        return plot_frequency_response(self.omega, gain, phase, self.source, confidence, label, ax, self._is_raw())
+
+    def _is_raw(self) -> bool:
+        """Tell whether each frequency stands alone, so that dots show the response better than a line."""
+        return False
 
 
 class HankelValues(Frozen):
@@ -125,7 +128,7 @@ class HankelValues(Frozen):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the values on `ax` or new axes, and return the figure."""
-        return plots.responses.plot_hankel_values(self, ax)
+        return plot_hankel_values(self.values, self.lasting, self.order, ax)
 
     def __repr__(self) -> str:
         return f"Hankel singular values: {format_value(self.values)}\nreduce() keeps {self.order} states."

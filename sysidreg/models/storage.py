@@ -2,56 +2,48 @@
 
 import json
 import os
-import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..checks import Array
+from ..frozen import Frozen
+from ..saving import replacing
 from .report import Report
-
-if TYPE_CHECKING:
-    from .base import Model
 
 FORMAT_VERSION = 1
 
 # Model classes by name. A file can build these and nothing else.
-KINDS: dict[str, type["Model"]] = {}
+KINDS: dict[str, type["Storable"]] = {}
 # zipfile raises RuntimeError where a damaged header reads as encrypted, or as an unknown compression.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
-def save(model: "Model", path: str | os.PathLike[str]) -> None:
+class Storable(Frozen):
+    """An object that a model file can hold. Each class lists the attributes that it adds in `_fields`."""
+
+    # Changing these changes the file format.
+    _fields: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("sysidreg."):
+            KINDS[cls.__name__] = cls
+
+    @classmethod
+    def _saved_fields(cls) -> list[str]:
+        return [name for base in reversed(cls.__mro__) for name in vars(base).get("_fields", ())]
+
+
+def save(model: Storable, path: str | os.PathLike[str]) -> None:
     """Write `model` to `path`. An existing file is replaced only once the new one is whole."""
     arrays: dict[str, Any] = {}
     description = {"format": "sysidreg", "version": FORMAT_VERSION, "model": _encode(model, arrays)}
     text = np.frombuffer(json.dumps(description).encode(), np.uint8)
     with replacing(path, "the model") as file:
         np.savez(file, description=text, **arrays)
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str], content: str) -> Iterator[BinaryIO]:
-    """Open a draft that takes the place of `path` once it is whole. `content` names it in an error."""
-    target = Path(path).expanduser().resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, f"Cannot save {content}: {error.strerror or error}", str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def load(path: str | os.PathLike[str], *, module: Any = None) -> Any:
@@ -68,7 +60,7 @@ def load(path: str | os.PathLike[str], *, module: Any = None) -> Any:
     return model
 
 
-def _read(path: str | os.PathLike[str]) -> "Model":
+def _read(path: str | os.PathLike[str]) -> Storable:
     with Path(path).expanduser().open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -118,6 +110,6 @@ def _decode(value: Any, arrays: Any) -> Any:
     return value
 
 
-def _decode_model(entry: dict[str, Any], arrays: Any) -> "Model":
+def _decode_model(entry: dict[str, Any], arrays: Any) -> Storable:
     kind = KINDS[entry["model"]]
     return kind._from_fields(**{name: _decode(entry["fields"][name], arrays) for name in kind._saved_fields()})

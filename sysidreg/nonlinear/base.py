@@ -12,6 +12,8 @@ from ..fir.model import FIR
 from ..models.base import Model, labels_of
 from ..models.linear import LinearModel
 from ..models.report import Report
+from ..models.responses import control_keywords
+from ..plots.nonlinear import plot_static
 
 # The step of central differences, relative to an input's scale.
 DIFFERENCE_STEP = 1e-5
@@ -49,8 +51,7 @@ class NonlinearModel(Model):
             # python-control takes any dependence on the input, even by rounding, for an algebraic loop.
             return self._output(rest + x, np.where(direct, u, level))
 
-        keywords = LinearModel._control_keywords(self)  # type: ignore[arg-type]
-        return ct.NonlinearIOSystem(update, output, states=len(rest), **keywords)
+        return ct.NonlinearIOSystem(update, output, states=len(rest), **control_keywords(self))
 
     def linearize(self, u0: Any) -> LinearModel:
         """Return the linear model around the constant input `u0`. Its offset makes both models agree there."""
@@ -64,6 +65,13 @@ class NonlinearModel(Model):
         """Return the steady outputs at constant inputs, one level in each row of `u`; shaped as for `sim`."""
         y = np.array([self._steady_output(level) for level in self._as_inputs(np.atleast_1d(u), "u")])
         return y[:, 0] if np.ndim(u) <= 1 and self.ny == 1 else y
+
+    def _plot_static(self, limits: Array, ax: Any) -> Any:
+        """Sweep each input over `limits`, (2, nu), with the others at a low, a middle and a high level."""
+        shares = (0.2, 0.5, 0.8) if self.nu > 1 else (0.5,)
+        sweeps, others = np.linspace(limits[0], limits[1], 61), limits[0] + np.outer(shares, np.ptp(limits, axis=0))
+        outputs = [[self.static(np.where(swept, sweeps, rest)) for rest in others] for swept in np.eye(self.nu)]
+        return plot_static(sweeps, np.array(outputs), shares, self, ax)
 
     def _steady_output(self, level: Array) -> Array:
         return self._free_run(level[None], level)[0]

@@ -1,5 +1,1 @@
-"""Drawing only. This is the one package that imports matplotlib, and it does so on first use."""
-
-from . import responses, signals, style
-
-__all__ = ["responses", "signals", "style"]
+"""Drawing from arrays and labels. This is the one package that imports matplotlib, and it does so on first use."""

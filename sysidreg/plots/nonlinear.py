@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..checks import Array
-from .style import COLOURS, MEASURED, axes_grid, legend, literal, next_colour, time_label, with_unit
+from .style import COLOURS, MEASURED, Labels, axes_grid, legend, literal, next_colour, time_label, with_unit
 
-if TYPE_CHECKING:
-    from ..models.linear import LinearModel
-    from ..nonlinear.base import NonlinearModel
-    from ..nonlinear.nlhw.model import nlhw
+# The horizontal and the vertical coordinates of a line.
+Curve = tuple[Array, Array]
 
 _MOST_DOTS = 5000
 _MOST_LABELS = 21
@@ -32,54 +30,53 @@ def plot_partition(points: Array, names: Sequence[str], regions: Array, size: in
     return figure
 
 
-def plot_local_models(models: Sequence["LinearModel"], ax: Any) -> Any:
-    first = models[0]
-    figure, axes = axes_grid(ax, first.nu, 1)
-    points = min(len(model.impulse().t) for model in models)
-    for number, model in enumerate(models):
-        response, (look, colour) = model.impulse(points), divmod(number, len(COLOURS))
-        for ax, taps in zip(axes[:, 0], response.mean[0], strict=True):
-            ax.plot(response.t, taps, _LINES[look % 3], color=COLOURS[colour], linewidth=1.2, label=number + 1)
-    for ax, name in zip(axes[:, 0], first.input_names, strict=True):
-        ax.set_ylabel(literal(f"{with_unit(first.output_names[0], first.output_units[0])}\nafter an impulse in {name}"))
-    axes[-1, 0].set_xlabel(time_label(first.Ts))
-    _number_legend(axes[0, 0], len(models))
+def plot_local_models(t: Array, impulses: Array, labels: Labels, ax: Any) -> Any:
+    """Draw the impulse responses (local models, nu, points) of the one output in `labels`."""
+    figure, axes = axes_grid(ax, len(labels.input_names), 1)
+    for number, responses in enumerate(impulses):
+        look, colour = divmod(number, len(COLOURS))
+        for ax, taps in zip(axes[:, 0], responses, strict=True):
+            ax.plot(t, taps, _LINES[look % 3], color=COLOURS[colour], linewidth=1.2, label=number + 1)
+    output = with_unit(labels.output_names[0], labels.output_units[0])
+    for ax, name in zip(axes[:, 0], labels.input_names, strict=True):
+        ax.set_ylabel(literal(f"{output}\nafter an impulse in {name}"))
+    axes[-1, 0].set_xlabel(time_label(labels.Ts))
+    _number_legend(axes[0, 0], len(impulses))
     return figure
 
 
-def plot_static(model: "NonlinearModel", limits: Array, ax: Any) -> Any:
-    """Sweep each input over `limits`, (2, nu), with the others at a low, a middle and a high level."""
-    figure, axes = axes_grid(ax, model.ny, model.nu)
-    shares = (0.2, 0.5, 0.8) if model.nu > 1 else (0.5,)
-    for j, (name, unit) in enumerate(zip(model.input_names, model.input_units, strict=True)):
-        for share in shares:
-            u = np.tile(limits[0] + share * np.ptp(limits, axis=0), (61, 1))
-            u[:, j] = np.linspace(limits[0, j], limits[1, j], len(u))
-            for ax, y in zip(axes[:, j], model.static(u).T, strict=True):
-                ax.plot(u[:, j], y, color=next_colour(ax), label=f"other inputs at {share:.0%} of their range")
-        axes[-1, j].set_xlabel(literal(with_unit(name, unit)))
-    for ax, name, unit in zip(axes[:, 0], model.output_names, model.output_units, strict=True):
-        ax.set_ylabel(literal(f"Steady {with_unit(name, unit)}"))
-    if model.nu > 1:
+def plot_static(sweeps: Array, outputs: Array, shares: Sequence[float], labels: Labels, ax: Any) -> Any:
+    """Draw the steady `outputs`, (nu, shares, points, ny), over the `sweeps` of each input, (points, nu).
+
+    The other inputs stand at each of these `shares` of their range.
+    """
+    figure, axes = axes_grid(ax, len(labels.output_names), len(labels.input_names))
+    for (i, j), ax in np.ndenumerate(axes):
+        for share, y in zip(shares, outputs[j, ..., i], strict=True):
+            ax.plot(sweeps[:, j], y, color=next_colour(ax), label=f"other inputs at {share:.0%} of their range")
+        axes[-1, j].set_xlabel(literal(with_unit(labels.input_names[j], labels.input_units[j])))
+        axes[i, 0].set_ylabel(literal(f"Steady {with_unit(labels.output_names[i], labels.output_units[i])}"))
+    if len(shares) > 1:
         legend(axes[0, 0])
     return figure
 
 
-def plot_blocks(model: "nlhw", output: int, limits: Array, inner: Sequence[float], ax: Any) -> Any:
-    """Draw the maps over the inputs' `limits`, (2, nu), and over the range `inner` of the core's output."""
+def plot_blocks(
+    input_maps: Sequence[Curve], impulses: Sequence[Curve], output_map: Curve, labels: Labels, output: int, ax: Any
+) -> Any:
+    """Draw the map and the impulse response of each input, and the map that gives the output at this position."""
     figure, ((before,), (core,), (after,)) = axes_grid(ax, 3, 1, sharex=False)
-    response, labels = model.linear.impulse(), list(map(with_unit, model.input_names, model.input_units))
-    for j, label in enumerate(labels):
-        u, colour = np.linspace(limits[0, j], limits[1, j], 200), next_colour(core)
-        before.plot(u, model.input_map(u, j, output), color=colour, label=label)
-        core.plot(response.t, response.mean[output, j], color=colour)
-    v = np.linspace(inner[0], inner[1], 200)
-    after.plot(v, model.output_map(v, output), color=COLOURS[0])
-    before.set(xlabel=literal(", ".join(labels)), ylabel="Mapped input")
-    core.set(xlabel=time_label(model.Ts), ylabel="Impulse response")
-    name = with_unit(model.output_names[output], model.output_units[output])
+    names = list(map(with_unit, labels.input_names, labels.input_units))
+    for name, input_map, impulse in zip(names, input_maps, impulses, strict=True):
+        colour = next_colour(core)
+        before.plot(*input_map, color=colour, label=name)
+        core.plot(*impulse, color=colour)
+    after.plot(*output_map, color=COLOURS[0])
+    before.set(xlabel=literal(", ".join(names)), ylabel="Mapped input")
+    core.set(xlabel=time_label(labels.Ts), ylabel="Impulse response")
+    name = with_unit(labels.output_names[output], labels.output_units[output])
     after.set(xlabel="Output of the FIR core", ylabel=literal(name))
-    if model.nu > 1:
+    if len(names) > 1:
         legend(before)
     return figure
 

@@ -1,53 +1,58 @@
 """Plots of signals over time."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from .style import MEASURED, axes_grid, legend, literal, next_colour, time_label, with_unit
-
-if TYPE_CHECKING:
-    from ..analysis.compare import Comparison
-    from ..data.record import iddata
+from ..checks import Array
+from .style import MEASURED, Labels, axes_grid, legend, literal, next_colour, time_label, with_unit
 
 
-def plot_record(data: "iddata") -> Any:
-    figure, axes = axes_grid(None, data.ny + data.nu, 1)
-    labels = map(with_unit, data.output_names + data.input_names, data.output_units + data.input_units)
-    for row, (ax, label) in enumerate(zip(axes[:, 0], labels, strict=True)):
-        held = row >= data.ny and data.intersample == "zoh"
-        for number, part in enumerate(data.experiments):
-            values = part.y[:, row] if row < data.ny else part.u[:, row - data.ny]
-            style = {"drawstyle": "steps-post" if held else "default", "label": f"experiment {number}"}
-            ax.plot(part.t, values, color=next_colour(ax), linewidth=1, **style)
-        ax.set_ylabel(literal(label))
-    if len(data.experiments) > 1:
+def plot_signals(experiments: Sequence[tuple[Array, Array, Array]], labels: Labels, held: bool) -> Any:
+    """Draw the times, outputs and inputs of each experiment; the inputs as stairs if they are `held`."""
+    names = list(map(with_unit, labels.output_names + labels.input_names, labels.output_units + labels.input_units))
+    figure, axes = axes_grid(None, len(names), 1)
+    ny = len(labels.output_names)
+    for row, (ax, name) in enumerate(zip(axes[:, 0], names, strict=True)):
+        for number, (t, y, u) in enumerate(experiments):
+            values = y[:, row] if row < ny else u[:, row - ny]
+            style = {"drawstyle": "steps-post" if held and row >= ny else "default", "label": f"experiment {number}"}
+            ax.plot(t, values, color=next_colour(ax), linewidth=1, **style)
+        ax.set_ylabel(literal(name))
+    if len(experiments) > 1:
         legend(axes[0, 0], above=True)
-    axes[-1, 0].set_xlabel(time_label(data.Ts))
+    axes[-1, 0].set_xlabel(time_label(labels.Ts))
     figure.align_ylabels()
     return figure
 
 
-def plot_comparison(comparison: "Comparison", ax: Any) -> Any:
-    data = comparison.data
-    figure, axes = axes_grid(ax, data.ny, len(data.experiments))
+def plot_comparison(
+    experiments: Sequence[tuple[Array, Array, Sequence[Array]]],
+    skipped: Sequence[int],
+    names: Sequence[str],
+    fits: Array,
+    labels: Labels,
+    ax: Any,
+) -> Any:
+    """Draw each experiment's times, measured outputs and the models' outputs. `fits` is (models, ny)."""
+    figure, axes = axes_grid(ax, len(labels.output_names), len(experiments))
     for (i, e), ax in np.ndenumerate(axes):
-        part = data.experiments[e]
-        t, y = part.t, part.y[:, i]
+        t, measured, runs = experiments[e]
+        y = measured[:, i]
         ax.plot(t, y, color=MEASURED, linewidth=1, label="measured")
-        for name, simulation, fit in zip(comparison.names, comparison.simulations, comparison.fit, strict=True):
+        for name, run, fit in zip(names, runs, fits[:, i], strict=True):
             # Far-off values of a diverging model would flatten everything else.
-            yhat = simulation.experiments[e].y[:, i]
-            yhat = np.where(np.abs(yhat - y.mean()) <= 1e3 * (np.ptp(y) + np.abs(y).max()), yhat, np.nan)
-            score = f"{fit[i]:.1f} %" if fit[i] > -1e4 else "diverged"
+            yhat = np.where(np.abs(run[:, i] - y.mean()) <= 1e3 * (np.ptp(y) + np.abs(y).max()), run[:, i], np.nan)
+            score = f"{fit:.1f} %" if fit > -1e4 else "diverged"
             ax.plot(t, yhat, color=next_colour(ax), linewidth=1.2, label=f"{name}: {score}")
-        if np.ptp(y) and np.any(comparison.fit[:, i] < -100) and np.any(comparison.fit[:, i] > 0):
+        if np.ptp(y) and np.any(fits[:, i] < -100) and np.any(fits[:, i] > 0):
             ax.set_ylim(y.min() - np.ptp(y) / 2, y.max() + np.ptp(y) / 2)
-        if comparison.skipped[e]:
-            ax.axvspan(t[0], t[comparison.skipped[e]], color=MEASURED, alpha=0.15, linewidth=0)
+        if skipped[e]:
+            ax.axvspan(t[0], t[skipped[e]], color=MEASURED, alpha=0.15, linewidth=0)
         if e == 0:
-            ax.set_ylabel(literal(with_unit(data.output_names[i], data.output_units[i])))
+            ax.set_ylabel(literal(with_unit(labels.output_names[i], labels.output_units[i])))
             legend(ax, above=True)
-        if i == data.ny - 1:
-            ax.set_xlabel(time_label(data.Ts))
+        if i == len(axes) - 1:
+            ax.set_xlabel(time_label(labels.Ts))
     return figure

@@ -1,6 +1,6 @@
 """Colours, labels and axes that all plots share."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,6 +9,16 @@ from ..checks import Array
 # The palette of Okabe and Ito, which stays distinct under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MEASURED = "#777777"
+
+
+class Labels(Protocol):
+    """What the axes of a plot are named after. Every record and every model has these."""
+
+    Ts: float | None
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    input_units: tuple[str, ...]
+    output_units: tuple[str, ...]
 
 
 def with_unit(name: str, unit: str) -> str:

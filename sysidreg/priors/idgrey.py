@@ -8,7 +8,8 @@ import control as ct
 import numpy as np
 
 from ..checks import Array
-from ..data.record import iddata, same_sample_time
+from ..data.record import iddata
+from ..data.signals import same_sample_time
 from ..frozen import Frozen
 from ..lti.realise import from_control
 from ..lti.statespace import Realisation

@@ -10,7 +10,6 @@ from ..checks import held_warnings
 from ..data.record import iddata, merge
 from .candidates import python_call
 from .identify import identify
-from .page import page
 
 _READING = (
     "inputs",
@@ -111,7 +110,7 @@ def _run(options: dict[str, Any]) -> None:
     code = f"data = {read(files[0])}" if len(files) == 1 else f"data = sr.merge({', '.join(map(read, files))})"
     code += f"\nvalidation = {read(second)}" if second else ""
     result.best.save(model)
-    report.write_text(page(result, ", ".join(Path(name).name for name in files), code, notes), encoding="utf-8")
+    report.write_text(result._page(", ".join(Path(name).name for name in files), code, notes), encoding="utf-8")
     print(f"Wrote {model}, for sysidreg.load, and {report}.")
 
 

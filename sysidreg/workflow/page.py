@@ -1,19 +1,19 @@
 """The HTML report of an identification: one file without scripts or links to others."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..analysis import resid
+from ..analysis.advice import Advice
+from ..data.record import iddata
 from ..display import format_value, html_table, html_text
+from ..models.base import Model
 from ..models.linear import LinearModel
 from ..nonlinear.base import NonlinearModel
 from ..plots.images import data_address
-
-if TYPE_CHECKING:
-    from .result import Identification
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 58rem; margin: 2rem auto;
@@ -32,76 +32,53 @@ img { display: block; max-width: 100%; margin: .8rem 0 }
 """
 
 
-def page(result: "Identification", title: str, reading: str = "", warnings: Iterable[str] = ()) -> str:
-    """Return the report. `reading` is the code that gave the data, and `warnings` are those that it issued."""
-    setup = reading or "# data is the iddata that was passed to sr.identify."
-    sections = {
-        "Comparison": [result._repr_html_(), _image(result.plot, "Measured and simulated outputs")],
-        "Model": [result.best._repr_html_(), _details("What the estimator chose", result.best.report)],
-        "Responses": _responses(result),
-        "Residuals": _residuals(result),
-        "Data": [result.data._repr_html_(), _image(result.data.plot, "The measured signals")],
-        "Advice": _advice(result),
-        "Python": [html_text(f"import sysidreg as sr\n\n{setup}\n{result.code()}")],
-    }
+def page(title: str, summary: str, warnings: Iterable[str], sections: Mapping[str, Iterable[str]]) -> str:
+    """Return the whole file. The `sections` hold pieces of HTML under their headings; all else is plain text."""
     links = " ".join(f'<a href="#{name.lower()}">{name}</a>' for name in sections)
     lines = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>\n</head>\n<body>",
         f"<h1>{escape(title)}</h1>\n<nav>{links}</nav>",
-        _paragraph(_summary(result)),
-        *(f'<p class="warning">{escape(message)}</p>' for message in (*warnings, *result.warnings)),
+        _paragraph(summary),
+        *(f'<p class="warning">{escape(message)}</p>' for message in warnings),
         *(f'<section id="{k.lower()}">\n<h2>{k}</h2>\n{"".join(parts)}\n</section>' for k, parts in sections.items()),
         "</body>\n</html>\n",
     ]
     return "\n".join(lines)
 
 
-def _summary(result: "Identification") -> str:
-    pairs = zip(result.fit[result.names.index(result.best_name)], result.test.output_names, strict=True)
-    fits = ", ".join(f"{fit:.1f} % on {name}" for fit, name in pairs if np.isfinite(fit))
-    samples = "its estimation samples" if result.test is result.train else "samples that it never saw"
-    text = f"The best model is {result.best_name}."
-    if fits:
-        text += f" Simulating {samples}, it has a fit of {fits}; 100 % is exact, and 0 % no better than the mean."
-    if result.best_name != result.names[0]:
-        text += f" It is simpler than {result.names[0]}, and these data cannot tell the two apart."
-    return text
-
-
-def _responses(result: "Identification") -> Iterator[str]:
-    model = result.best
+def responses_section(models: Mapping[str, Model], best: str, train: iddata) -> Iterator[str]:
+    """Show the responses of the best of the `models`, which are ranked, and of the best linear one."""
+    model = models[best]
     if isinstance(model, NonlinearModel):
-        level = np.concatenate([part.u for part in result.train.experiments]).mean(axis=0)
+        level = np.concatenate([part.u for part in train.experiments]).mean(axis=0)
         local = model.linearize(level)
         yield _paragraph(
             f"The best model is nonlinear. This is its response around the mean input, {format_value(level)}."
         )
-        yield _image(local.step().plot, "Step response around the mean input")
-    name, linear = next(
-        ((n, result[n]) for n in (result.best_name, *result.names) if isinstance(result[n], LinearModel)), ("", None)
-    )
+        yield image(local.step().plot, "Step response around the mean input")
+    name, linear = next(((n, models[n]) for n in (best, *models) if isinstance(models[n], LinearModel)), ("", None))
     if isinstance(linear, LinearModel):
         which = "the best model" if linear is model else f"the best linear model, {name}"
         yield _paragraph(f"The responses of {which}, with 95 % bands. Static gain: {format_value(linear.dcgain())}.")
-        yield _image(lambda: linear.step().plot(), "Step response")
-        yield _image(lambda: linear.bode().plot(), "Bode plot")
+        yield image(lambda: linear.step().plot(), "Step response")
+        yield image(lambda: linear.bode().plot(), "Bode plot")
 
 
-def _residuals(result: "Identification") -> Iterator[str]:
-    lags = int(np.clip(max(map(len, result.test.experiments)) // 5 - 1, 1, 25))
+def residuals_section(test: iddata, model: Model) -> Iterator[str]:
+    lags = int(np.clip(max(map(len, test.experiments)) // 5 - 1, 1, 25))
     try:
-        residuals = resid(result.test, result.best, lags)
+        residuals = resid(test, model, lags)
     except ValueError as refusal:
         yield _paragraph(str(refusal))
     else:
         yield residuals._repr_html_()
-        yield _image(residuals.plot, "Correlations of the prediction errors")
+        yield image(residuals.plot, "Correlations of the prediction errors")
 
 
-def _advice(result: "Identification") -> Iterator[str]:
-    findings = sorted(result.advice.findings, key=lambda finding: not finding.is_problem)
+def advice_section(advice: Advice) -> Iterator[str]:
+    findings = sorted(advice.findings, key=lambda finding: not finding.is_problem)
     rows = [[finding.topic, "check" if finding.is_problem else "fine", finding.text] for finding in findings]
     yield html_table(["topic", "state", "finding"], rows) if rows else _paragraph("The time ran out before the checks.")
 
@@ -110,9 +87,9 @@ def _paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
 
-def _details(summary: str, value: Any) -> str:
+def details(summary: str, value: Any) -> str:
     return f"<details><summary>{summary}</summary>{html_text(str(value))}</details>"
 
 
-def _image(draw: Callable[[], Any], description: str) -> str:
+def image(draw: Callable[[], Any], description: str) -> str:
     return f'<img alt="{description}" src="{data_address(draw)}">'

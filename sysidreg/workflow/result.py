@@ -1,6 +1,7 @@
 """The ranked models that `identify` returns."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,12 @@ from ..analysis.advice import Advice
 from ..analysis.compare import Comparison
 from ..checks import Array, one_of
 from ..data.record import iddata
-from ..display import format_table
+from ..display import format_table, html_text
 from ..frozen import Frozen
 from ..models.base import Model
 from ..models.report import Report
+from . import page
 from .candidates import Candidate
-from .page import page
 from .ranking import select
 
 _PLOTTED = 3
@@ -107,7 +108,33 @@ class Identification(Frozen):
 
     def save_report(self, path: str | os.PathLike[str], *, title: str = "System identification") -> None:
         """Write one HTML file that needs nothing else: data, advice, ranking, responses, residuals and code."""
-        Path(path).write_text(page(self, title), encoding="utf-8")
+        Path(path).write_text(self._page(title), encoding="utf-8")
+
+    def _page(self, title: str, reading: str = "", warnings: Iterable[str] = ()) -> str:
+        """Return the report. `reading` is the code that gave the data, and `warnings` are those that it issued."""
+        setup = reading or "# data is the iddata that was passed to sr.identify."
+        models = dict(zip(self.names, self.models, strict=True))
+        sections = {
+            "Comparison": [self._repr_html_(), page.image(self.plot, "Measured and simulated outputs")],
+            "Model": [self.best._repr_html_(), page.details("What the estimator chose", self.best.report)],
+            "Responses": page.responses_section(models, self.best_name, self.train),
+            "Residuals": page.residuals_section(self.test, self.best),
+            "Data": [self.data._repr_html_(), page.image(self.data.plot, "The measured signals")],
+            "Advice": page.advice_section(self.advice),
+            "Python": [html_text(f"import sysidreg as sr\n\n{setup}\n{self.code()}")],
+        }
+        return page.page(title, self._summary(), (*warnings, *self.warnings), sections)
+
+    def _summary(self) -> str:
+        pairs = zip(self.fit[self._best], self.test.output_names, strict=True)
+        fits = ", ".join(f"{fit:.1f} % on {name}" for fit, name in pairs if np.isfinite(fit))
+        samples = "its estimation samples" if self.test is self.train else "samples that it never saw"
+        text = f"The best model is {self.best_name}."
+        if fits:
+            text += f" Simulating {samples}, it has a fit of {fits}; 100 % is exact, and 0 % no better than the mean."
+        if self._best:
+            text += f" It is simpler than {self.names[0]}, and these data cannot tell the two apart."
+        return text
 
     def __repr__(self) -> str:
         columns = self._columns()

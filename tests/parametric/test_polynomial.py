@@ -7,6 +7,7 @@ from contracts import LinearModelContract, two_by_two
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, optimize
 from scipy.signal import lfilter
+from systems import closed_loop
 
 import sysidreg as sr
 from sysidreg.parametric.equation import Equation, Term, segments
@@ -234,16 +235,6 @@ def test_prediction_errors_are_the_unforeseen_innovations(kind):
     for k in (1, 4):
         assert_allclose((data.y - model.predict(data, k).y)[200:, 0], lfilter(noise[:k], 1, e)[200:], atol=1e-8)
     assert_allclose(model.predict(data[200:], 4).y, model.predict(data, 4).y[200:])
-
-
-def closed_loop(a, b, noise, gain, N, seed=0):
-    """The record of y = b / a u + noise under u = r - gain y, where the noise is as large as r."""
-    r, e = np.random.default_rng(seed).standard_normal((2, N))
-    loop, top = np.add(a, gain * np.array(b)), np.convolve(a, noise[0])
-    y = lfilter(b, loop, r) + (
-        lfilter(noise[0], loop, e) if noise[1] is a else lfilter(top, np.convolve(loop, noise[1]), e)
-    )
-    return sr.iddata(y, r - gain * y)
 
 
 @pytest.mark.parametrize("kind", ["arx", "armax", "bj"])

@@ -4,7 +4,7 @@ import pytest
 from contracts import LinearModelContract, two_by_two
 from numpy.testing import assert_allclose
 from scipy import linalg, optimize
-from test_polynomial import closed_loop
+from systems import closed_loop
 
 import sysidreg as sr
 from sysidreg.parametric.equation import Equation, Term, segments

@@ -179,11 +179,13 @@ class lolimot(NonlinearModel):
 
     def plot_local_models(self, output: Any = 0, ax: Any = None) -> Any:
         """Draw the impulse responses of one output's local models, on one of `ax` for each input."""
-        return drawing.plot_local_models(self.local_models(output), ax)
+        models = self.local_models(output)
+        t = min((model.impulse().t for model in models), key=len)
+        return drawing.plot_local_models(t, np.array([m.impulse(len(t)).mean[0] for m in models]), models[0], ax)
 
     def plot_static(self, ax: Any = None) -> Any:
         """Draw the steady outputs over each input's training range, on (ny, nu) axes."""
-        return drawing.plot_static(self, self._range, ax)
+        return self._plot_static(self._range, ax)
 
     def plot_growth(self, ax: Any = None) -> Any:
         """Draw the error and the criterion over the number of local models, on (2, partitions) axes."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...checks import Array, flag, one_of, whole_number
-from ...data.record import iddata, merge, require_iddata, same_sample_time
-from ...data.signals import positions
+from ...data.record import iddata, merge, require_iddata
+from ...data.signals import positions, same_sample_time
 from ...data.suitability import require_informative
 from ...priors import TC, Physical, Prior, Unpenalised, as_priors
 from ...structure.feedthrough import first_lags

@@ -127,11 +127,18 @@ class nlhw(NonlinearModel):
         """Draw one output's input maps, impulse responses and output map, on three axes."""
         (i,) = positions([output], self.output_names, "output")
         h = self._chains[i].output_map
-        return drawing.plot_blocks(self, i, self._range, (h.lower, h.upper), ax)
+        sweeps, v, core = (
+            np.linspace(self._range[0], self._range[1], 200).T,
+            np.linspace(h.lower, h.upper, 200),
+            self.linear.impulse(),
+        )
+        input_maps = [(u, self.input_map(u, j, i)) for j, u in enumerate(sweeps)]
+        impulses = [(core.t, taps) for taps in core.mean[i]]
+        return drawing.plot_blocks(input_maps, impulses, (v, self.output_map(v, i)), self, i, ax)
 
     def plot_static(self, ax: Any = None) -> Any:
         """Draw the steady outputs over each input's training range, on (ny, nu) axes."""
-        return drawing.plot_static(self, self._range, ax)
+        return self._plot_static(self._range, ax)
 
     @cached_property
     def _chains(self) -> list[Chain]:

@@ -6,8 +6,7 @@ import numpy as np
 
 from ...checks import Array
 from ...lti.statespace import Realisation
-from ...models.idss import idss
-from ...models.linear import LinearModel
+from ...models.linear import LinearModel, idss
 from ..base import Parametric
 
 

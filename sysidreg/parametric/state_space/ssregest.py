@@ -14,7 +14,7 @@ from ...lti.realise import from_taps
 from ...lti.reduction import Balanced
 from ...lti.statespace import Realisation
 from ...models.base import labels_of
-from ...models.idss import idss
+from ...models.linear import idss
 from ...threads import single_blas_thread
 from ..equation import Equation, Segment, Term, layouts
 from ..search import Point, better_start, minimise

@@ -1,0 +1,164 @@
+"""What a record holds: its signals, its history and its experiments, and how it is cut and joined."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from ..checks import Array
+from ..frozen import Frozen
+from .signals import positions, same_sample_time
+
+AnyRecord = TypeVar("AnyRecord", bound="Record")
+
+
+class Record(Frozen):
+    """The signals of an `iddata`. Filters, trends and exports are written on this class, and `iddata` collects them."""
+
+    Ts: float | None
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    input_units: tuple[str, ...]
+    output_units: tuple[str, ...]
+    t0: float
+    intersample: str
+    period: int | None
+    past: Array | None
+    # What `detrend` removed: a Trend, one for each experiment of merged data, or None.
+    trend: Any
+    # The signals begin with the history: the record proper starts at row `_start`.
+    _y: Array
+    _u: Array
+    _start: int
+    _parts: tuple[Self, ...]
+
+    @property
+    def y(self) -> Array:
+        """The outputs, (N, ny), read-only."""
+        return self._single("y")._y[self._start :]
+
+    @property
+    def u(self) -> Array:
+        """The inputs, (N, nu), read-only."""
+        return self._single("u")._u[self._start :]
+
+    @property
+    def t(self) -> Array:
+        """The time of each sample, (N,)."""
+        return self._single("t").t0 + np.arange(len(self)) * (self.Ts or 1.0)
+
+    @property
+    def ny(self) -> int:
+        return len(self.output_names)
+
+    @property
+    def nu(self) -> int:
+        return len(self.input_names)
+
+    @property
+    def experiments(self) -> tuple[Self, ...]:
+        """The merged records, or this record alone."""
+        return self._parts or (self,)
+
+    @property
+    def history(self) -> int:
+        """The number of remembered samples before the first one."""
+        return self._single("history")._start
+
+    def __len__(self) -> int:
+        return sum(len(part._u) - part._start for part in self.experiments)
+
+    def with_history(self) -> Self:
+        """Return the record from its earliest remembered sample on."""
+        return self._map(lambda part: part._replace(_start=0, t0=part.t0 - part._start * (part.Ts or 1.0)))
+
+    def inputs_before(self, count: int) -> Array:
+        """Return the `count` inputs before the first sample.
+
+        They come from the history. Earlier ones are `past`, or else a guess: the periodic continuation where
+        `period` is set, and otherwise the earliest input, held.
+        """
+        rows = np.arange(self.history - count, self._start)
+        if self.period and self.past is None and self.period <= len(self._u):
+            return self._u[np.where(rows < 0, rows % self.period, rows)]
+        inputs = self._u[np.maximum(rows, 0)]
+        if self.past is not None:
+            inputs[rows < 0] = self.past
+        return inputs
+
+    def __getitem__(self, key: Any) -> Self:
+        """Slice as ``data[a:b]`` or ``data[a:b, outputs, inputs]``. The result remembers what came before."""
+        key = key if isinstance(key, tuple) else (key,)
+        if len(key) > 3 or not isinstance(key[0], slice):
+            raise TypeError("Slice iddata as data[a:b] or data[a:b, outputs, inputs]; see also .experiments.")
+        if key[0].step not in (None, 1):
+            raise ValueError("A strided slice would alias the signals. Use data.resample(1, step), which filters them.")
+        if not all(end is None or isinstance(end, int | np.integer) for end in (key[0].start, key[0].stop)):
+            raise TypeError("Slices count samples, not seconds. Use whole numbers, such as round(seconds / data.Ts).")
+        return self._map(lambda part: part._rows(key[0])._channels(*key[1:]))
+
+    def split(self, fraction: float = 0.5) -> tuple[Self, Self]:
+        """Cut each experiment after `fraction` of its samples. The second part remembers the first."""
+        if not 0 < fraction < 1:
+            raise ValueError(f"fraction must lie between 0 and 1, not {fraction}. Slice to cut at a sample.")
+
+        def cut(part: Record) -> int:
+            return math.floor(round(fraction * len(part), 6))
+
+        return self._map(lambda part: part[: cut(part)]), self._map(lambda part: part[cut(part) :])
+
+    def forget(self) -> Self:
+        """Drop the history, as after cutting off a faulty start. The past is then unknown."""
+        return self._map(lambda p: p._replace(_y=p.y, _u=p.u, _start=0, past=None) if p._start else p)
+
+    def _single(self, attribute: str) -> Self:
+        if self._parts:
+            raise ValueError(f"These data hold {len(self._parts)} experiments. Use data.experiments[i].{attribute}.")
+        return self
+
+    def _map(self, transform: Callable[[Self], Self]) -> Self:
+        return merge(*map(transform, self.experiments))
+
+    def _rows(self, rows: slice) -> Self:
+        first, stop, _ = rows.indices(len(self))
+        if first >= stop:
+            raise ValueError(f"The slice [{rows.start}:{rows.stop}] of {len(self)} samples is empty.")
+        end, t0 = self._start + stop, self.t0 + first * (self.Ts or 1.0)
+        return self._replace(_y=self._y[:end], _u=self._u[:end], _start=self._start + first, t0=t0)
+
+    def _channels(self, outputs: Any = slice(None), inputs: Any = slice(None)) -> Self:
+        ys, us = positions(outputs, self.output_names, "output"), positions(inputs, self.input_names, "input")
+        return self._replace(
+            _y=_columns(self._y, ys),
+            _u=_columns(self._u, us),
+            output_names=tuple(self.output_names[i] for i in ys),
+            output_units=tuple(self.output_units[i] for i in ys),
+            input_names=tuple(self.input_names[i] for i in us),
+            input_units=tuple(self.input_units[i] for i in us),
+            past=None if self.past is None else self.past[us],
+            trend=self.trend and self.trend.select(ys + [self.ny + i for i in us]),
+        )
+
+
+def merge(*records: AnyRecord) -> AnyRecord:
+    """Join records of one plant as several experiments. No regressor will span two of them."""
+    if not records or not all(isinstance(record, Record) for record in records):
+        raise TypeError("merge takes iddata objects: sr.merge(a, b) or sr.merge(*records).")
+    first, *others = parts = tuple(part for record in records for part in record.experiments)
+    for number, other in enumerate(others, start=1):
+        for field in ("Ts", "input_names", "output_names", "input_units", "output_units", "intersample"):
+            ours, theirs = getattr(first, field), getattr(other, field)
+            if not (same_sample_time(ours, theirs) if field == "Ts" else ours == theirs):
+                raise ValueError(
+                    f"Experiment {number} has {field} = {theirs}, but experiment 0 has {ours}. Merged records "
+                    "must share their sample time and channels."
+                )
+    trends = tuple(part.trend for part in parts)
+    return first._replace(_parts=parts, past=None, trend=trends if all(trends) else None) if others else first
+
+
+def _columns(matrix: Array, columns: list[int]) -> Array:
+    """Select columns. Adjacent ones stay a view, so that a memory map is not loaded."""
+    adjacent = columns == list(range(columns[0], columns[-1] + 1))
+    return matrix[:, columns[0] : columns[-1] + 1] if adjacent else matrix[:, columns]
