@@ -2,9 +2,13 @@
 
 import base64
 import io
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
+
+# The settings below are global. Two threads that restore them out of turn would leave them changed.
+_drawing = threading.Lock()
 
 
 def data_address(draw: Callable[[], Any]) -> str:
@@ -13,7 +17,7 @@ def data_address(draw: Callable[[], Any]) -> str:
 
     image = io.BytesIO()
     # Text stays text, so the browser's fonts draw the scripts that matplotlib's lack.
-    with plt.ioff(), plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():
+    with _drawing, plt.ioff(), plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = draw()
         figure.set_figwidth(max(figure.get_figwidth(), 9))
