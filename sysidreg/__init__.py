@@ -1,7 +1,7 @@
 """System identification with regularized FIR models, for python-control.
 
-Build an `iddata`, call an estimator on it, and judge the model with `compare` and `resid`. `identify` does all of that
-for many kinds of model.
+Build an `iddata`, call an estimator on it, and validate the model with `compare` and `resid`. `identify` does all of
+that for many kinds of model.
 """
 
 from . import priors
@@ -48,7 +48,7 @@ __all__ = [  # noqa: RUF022 (grouped by job)
     "lolimot", "nlhw", "deeprfir",
     # Looking at a record
     "advice", "delayest", "spa", "etfe",
-    # Judging models
+    # Validation
     "compare", "resid", "select_order", "crossvalidate", "stepplot", "impulseplot", "bodeplot",
     # Control loops
     "idss", "feedback", "margin", "margin_spread",

@@ -19,7 +19,7 @@ _held: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
 
 
 class IdentificationWarning(UserWarning):
-    """A result was returned, but there is a reason to doubt it."""
+    """A result was returned, but it may be wrong or misleading."""
 
 
 def warn(message: str) -> None:

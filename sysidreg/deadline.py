@@ -1,42 +1,44 @@
-"""A time limit on a computation that does not watch the clock itself."""
+"""A time limit for a computation, which its iterative searches keep by looking at the clock."""
 
-import ctypes
-import threading
+import math
+import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TypeVar
 
 Result = TypeVar("Result")
+
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 class _TimeIsUp(BaseException):
     """Like KeyboardInterrupt, it passes through ``except Exception``."""
 
 
-def within(seconds: float, function: Callable[[], Result]) -> Result | None:
-    """Return ``function()``, or None if that takes longer than `seconds`.
+def check_deadline() -> None:
+    """End the enclosing call of `within` if its time is up. A search calls this once in each step."""
+    if time.monotonic() >= _deadline.get():
+        raise _TimeIsUp
 
-    The call is interrupted as Ctrl-C would, in any thread and on any system, so a running call into compiled code
-    ends first. A process of its own could be stopped at once, but takes longer to start than most estimates take.
+
+def within(seconds: float, function: Callable[[], Result]) -> Result | None:
+    """Return ``function()``, or None if it calls `check_deadline` after `seconds` have passed.
+
+    The limit holds for this thread alone, and does not extend that of an enclosing call.
 
     Examples
     --------
-    >>> import itertools
-    >>> within(60, lambda: 6 * 7), within(0.01, lambda: sum(k for k in itertools.count()))
+    >>> def endless():
+    ...     while True:
+    ...         check_deadline()
+    >>> within(60, lambda: 6 * 7), within(0.01, endless)
     (42, None)
     """
-    if seconds <= 0:
-        return None
-    if seconds > threading.TIMEOUT_MAX:
-        return function()
-    arguments = ctypes.c_ulong(threading.get_ident()), ctypes.py_object(_TimeIsUp)
-    timer = threading.Timer(seconds, ctypes.pythonapi.PyThreadState_SetAsyncExc, arguments)
+    token = _deadline.set(min(_deadline.get(), time.monotonic() + seconds))
     try:
-        try:
-            timer.start()
-            return function()
-        finally:
-            timer.cancel()
-            # An interruption that is already on its way must arrive here, and not in the caller.
-            timer.join()
+        check_deadline()
+        return function()
     except _TimeIsUp:
         return None
+    finally:
+        _deadline.reset(token)

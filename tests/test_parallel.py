@@ -14,12 +14,12 @@ from sysidreg.plants.banks import Plant
 
 def test_processes_give_the_same_results_and_pass_warnings_on():
     def task(seed):
-        warn("doubtful")
+        warn("suspect")
         return np.linalg.svd(np.random.default_rng(seed).standard_normal((200, 200)))[1]
 
     results = []
     for n_jobs in (1, 2):
-        with pytest.warns(sr.IdentificationWarning, match="doubtful") as caught:
+        with pytest.warns(sr.IdentificationWarning, match="suspect") as caught:
             results.append(parallel_map(task, range(4), n_jobs))
         assert len(caught) == 1
     np.testing.assert_array_equal(*results)

@@ -1,4 +1,4 @@
-"""Looking at data, judging models against them, and the margins of a loop."""
+"""Looking at data, validating models against them, and the margins of a loop."""
 
 from .advice import advice
 from .compare import compare

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ..checks import Array
+from ..deadline import check_deadline
 from ..regression.noise import fit_autoregression
 from .least_squares import back_substitute, filtered, regress, triangle
 
@@ -177,6 +178,7 @@ def minimise(
             short = np.abs(steps @ basis.T).max(axis=1, initial=0) <= longest_step
             radius = min(radius, lengths[np.argmax(short)] if not short[0] else math.inf)
         while True:
+            check_deadline()
             index = int(np.argmax(lengths <= max(radius, lengths[-1])))
             x = point.x + basis @ steps[index]
             trial = evaluate(x if bounds is None else np.clip(x, *bounds))

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from ..checks import Array
+from ..deadline import check_deadline
 
 
 class Point(Protocol):
@@ -48,6 +49,7 @@ def minimise(
         slope, bend = gradient[moving], curvature[moving][:, moving]
         floor = np.abs(slope) / longest_step
         while True:
+            check_deadline()
             extra = np.diag(np.hypot(bend.diagonal(), floor) * (1 + damping + 1e-12) - bend.diagonal())
             step = -np.linalg.solve(bend + extra, slope)
             promise = -0.5 * slope @ step

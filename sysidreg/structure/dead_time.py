@@ -11,6 +11,7 @@ from ..analysis.compare import spared_samples
 from ..checks import Array, warn, whole_number
 from ..data.record import iddata
 from ..data.suitability import require_informative
+from ..deadline import check_deadline
 from ..lti.filters import stabilised
 from ..regression.statistics import lagged_products
 from ..threads import single_blas_thread
@@ -130,6 +131,7 @@ def _search(experiments: list[_Signals], order: int, limit: int, poles: Array) -
     starts = order + 1 + width * np.arange(nu)
     windows, whitener, best = [range(0)] * nu, np.ones(1), _Fit(math.inf, [0] * nu, poles)
     for _ in range(_PASSES):
+        check_deadline()
         products = np.sum([_filtered_products(signals, whitener, poles, order, width) for signals in experiments], 0)
         for j in [*range(nu), *range(nu - 1)]:
             others = [starts[k] + lag for k in range(nu) if k != j for lag in windows[k]]

@@ -87,13 +87,13 @@ def test_results_do_not_depend_on_the_workers():
 
 def test_only_the_winners_warnings_and_the_refusals_reach_the_user():
     def estimator(data, n):
-        warn(f"doubt about {n}")
+        warn(f"caution about {n}")
         return least_squares(data, n)
 
     with pytest.warns(sr.IdentificationWarning) as caught:
         sr.select_order(SHORT.record(200, 20, seed=0), estimator, n=[0, 2, 4])
-    refusal, doubt = (str(warning.message) for warning in caught)
-    assert refusal.startswith("1 candidates were left out") and doubt == "doubt about 4"
+    refusal, caution = (str(warning.message) for warning in caught)
+    assert refusal.startswith("1 candidates were left out") and caution == "caution about 4"
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 import importlib.util
-import itertools
 import math
 import pickle
-import threading
 from html.parser import HTMLParser
 
 import numpy as np
@@ -10,7 +8,6 @@ import pytest
 
 import sysidreg as sr
 from sysidreg.checks import warn
-from sysidreg.deadline import within
 from sysidreg.plants.banks import Plant
 from sysidreg.plants.blocks import wiener
 from sysidreg.workflow import candidates as candidates_module
@@ -173,25 +170,6 @@ def test_refuses_records_that_cannot_tell(data):
         sr.identify(data[:30])
     with pytest.raises(ValueError, match="constant"):
         sr.identify(sr.iddata(data.y, np.ones(400)))
-
-
-def test_a_deadline_interrupts_any_thread_and_nothing_afterwards():
-    def endless():
-        for _ in itertools.count():
-            try:
-                sum(range(100))
-            except Exception:
-                continue
-
-    results = []
-    thread = threading.Thread(target=lambda: results.append(within(0.01, endless)), daemon=True)
-    thread.start()
-    thread.join(60)
-    assert results == [None]
-    # Limits that fall right at the end of the call.
-    assert {within(k * 1e-5, lambda: sum(k for k in range(5000))) for k in range(100)} <= {None, 12497500}
-    with pytest.raises(ZeroDivisionError):
-        within(60, lambda: 1 / 0)
 
 
 def test_results_show_as_tables_in_which_names_stay_text(data):

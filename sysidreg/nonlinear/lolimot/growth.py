@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...checks import Array
+from ...deadline import check_deadline
 from ..samples import aicc, redundancy
 from .local import LocalEstimator, LocalModel
 from .partition import Gaussians, Partition, sigmoid
@@ -113,6 +114,7 @@ class Growth:
         # A promise shrinks as the network grows, so only the largest needs to be up to date.
         fresh: dict[int, Region] = {}
         while untried:
+            check_deadline()
             index = max(untried, key=lambda i: self.leaves[i].promise)
             if index in fresh:
                 untried.remove(index)
@@ -236,6 +238,7 @@ class Growth:
         """Refit each local model in turn. Repeated, this converges to the global estimate (2.38)."""
         level = self._level
         for _ in range(rounds):
+            check_deadline()
             before = self._squares()
             self._refit_each(level)
             if len(self.total) * np.mean(np.log(before / self._squares())) < _SETTLED:

@@ -11,6 +11,7 @@ from scipy import linalg
 
 from ...checks import Array
 from ...data.signals import chunks
+from ...deadline import check_deadline
 from ...lti.filters import convolve
 from ...priors import Prior
 from ...regression.solver import Block, Regression, Solution
@@ -76,6 +77,7 @@ class ChainFit:
         self._move_to(chain)
         self.solution = self._step(tuning)
         for _ in range(_STEPS):
+            check_deadline()
             before = self.squared_error
             self.solution = self._step(self.solution.x)
             advance()
