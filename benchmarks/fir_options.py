@@ -87,7 +87,7 @@ def integrators():
     print("Records on which the default sets integrators / only warns. Stable lags are 3 to 30 % of the record.")
     for name, plants in cases.items():
         records = [record(np.random.default_rng(seed)) for *_, record in plants for seed in range(100, 108)]
-        counts, clear = np.transpose([find_integration(data.y[:, 0], data.u) for data in records])
+        counts, clear = np.transpose([find_integration(data, 0) for data in records])
         target = "none" if name.startswith("stable") else "all"
         print(f"  {name:30} {clear.sum():2} / {np.sum(counts > 0) - clear.sum()} of {len(records):2} (target {target})")
 
@@ -106,7 +106,7 @@ def records():
             free, ahead = sr.compare(test, model).fit.item(), 100 - 100 * error.std() / test.y.std()
             print(f"{name}, integrators={count}: {model.integrators} and {model.n} taps in {seconds:.1f} s")
             print(f"  fit in a free run {free:.1f}, and {steps} steps ahead {ahead:.2f}")
-        print(f"{name} shows {find_integration(train.y[:, 0], train.u)}")
+        print(f"{name} shows {find_integration(train, 0)}")
 
 
 def negative_lags():

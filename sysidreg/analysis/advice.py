@@ -13,7 +13,7 @@ from ..data.record import iddata, require_iddata
 from ..data.signals import CHUNK
 from ..frozen import Frozen
 from ..lti.filters import stabilised
-from ..structure.dead_time import default_limit, delays_of
+from ..structure.dead_time import find_dead_times
 from ..structure.lagged import LaggedFit
 from ..threads import single_blas_thread
 from .compare import spared_samples
@@ -80,7 +80,7 @@ def advice(data: iddata) -> Advice:
             findings.append(Finding("excitation", name, True, f"{name} is constant. Check the column and the sensor."))
         elif inputs:
             single = data[:, i, inputs]
-            delays = delays_of(single, default_limit(single))
+            delays = find_dead_times(single, 0)
             findings += [_drift(single), *_feedback_and_nonlinearity(single, delays), _delay(single, delays)]
     return Advice._from_fields(findings=tuple(findings))
 

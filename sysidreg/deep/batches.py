@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..analysis.compare import spared_samples
 from ..checks import Array
+from ..data.past import guessed_samples, with_past
 from ..data.record import iddata
 
 _FEWEST_BLOCKS, _LONGEST_BLOCK = 4, 1024
@@ -48,11 +48,10 @@ class Tape:
     def __init__(self, data: iddata, scaling: Scaling, nk: Sequence[int], lead: int, settling: int) -> None:
         self.lead, inputs, usable = lead, [], []
         for part in data.experiments:
-            u = np.concatenate([part.inputs_before(lead + max(nk)), part.u])
+            _, u = with_past(part, lead + max(nk))
             delayed = np.column_stack([u[max(nk) - delay : len(u) - delay, j] for j, delay in enumerate(nk)])
             inputs.append((delayed - scaling.input_mean) / scaling.input_scale)
-            repeats = part.period is not None and part.period <= len(part) + part.history
-            usable.append(np.arange(-lead, len(part)) >= (0 if repeats else spared_samples(part, settling)))
+            usable.append(np.arange(-lead, len(part)) >= guessed_samples(part, settling))
         self.u = np.concatenate(inputs, dtype=np.float32).T.copy()
         self.y = self.laid_out((part.y - scaling.output_mean) / scaling.output_scale for part in data.experiments)
         self.usable = np.concatenate(usable)

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import fft, linalg
 
-from ..analysis.compare import spared_samples
 from ..checks import Array, warn
+from ..data.past import guessed_samples
 from ..data.record import iddata, merge
 from ..data.signals import chunks
 from ..fir.firreg import firreg
@@ -112,7 +112,7 @@ class Pilot:
         for output in range(self.data.ny):
             reach = n + max(self.nk)
             parts = [
-                Experiment(part.y[:, output], part.u, part.inputs_before(reach), reach - spared_samples(part, reach))
+                Experiment(part.y[:, output], part.u, part.inputs_before(reach), reach - guessed_samples(part, reach))
                 for part in self.data.experiments
             ]
             design = Design(parts, [range(delay, delay + n) for delay in self.nk], True)
@@ -134,9 +134,8 @@ class Pilot:
 
 
 def _warn_of_integrators(data: iddata) -> None:
-    longest = max(data.experiments, key=len)
-    for name, y in zip(data.output_names, longest.y.T, strict=True):
-        if find_integration(y, longest.u).clear:
+    for i, name in enumerate(data.output_names):
+        if find_integration(data, i).clear:
             warn(
                 f"The output {name!r} seems to integrate, which a network's finite memory cannot follow. Model its "
                 "differences instead, or use firreg."

@@ -72,12 +72,7 @@ def _estimate_outputs(
 
 
 def _with_noticed_integrators(task: Task) -> Task:
-    record = max(task.data.experiments, key=len)
-    shifted = [u[max(task.nk) - delay : len(u) - delay] for u, delay in zip(record.u.T, task.nk, strict=True)]
-    u = np.column_stack(shifted) if any(task.nk) else record.u
-    found = {
-        name: find_integration(y, u) for name, y in zip(record.output_names, record.y[max(task.nk) :].T, strict=True)
-    }
+    found = {name: find_integration(task.data, i, task.nk) for i, name in enumerate(task.data.output_names)}
     count = min(own.integrators * own.clear for own in found.values())
     if count:
         warn(

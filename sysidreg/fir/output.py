@@ -17,7 +17,7 @@ from ..regression.estimate import conclude, insured_by_arx
 from ..regression.posterior import Posterior
 from ..regression.scout import Scout
 from ..regression.solver import Solution
-from ..structure import feedback
+from . import feedback
 from .result import OutputResult
 from .robust import RobustOutput
 from .settings import Task

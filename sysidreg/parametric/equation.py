@@ -6,7 +6,7 @@ import numpy as np
 
 from ..checks import Array, whole_number
 from ..data.record import iddata
-from .least_squares import monic
+from ..structure.least_squares import monic
 
 
 class Term(NamedTuple):

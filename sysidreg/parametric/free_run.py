@@ -8,8 +8,8 @@ import numpy as np
 
 from ..checks import Array
 from ..data.record import iddata
+from ..structure.least_squares import triangle
 from .equation import is_step_test
-from .least_squares import triangle
 from .search import Piece, Point, minimise, rest_suffices
 
 # Coordinates are such that a step of one is a large change.

@@ -1,56 +1,62 @@
-"""The dead time between inputs and outputs."""
+"""The dead time between inputs and outputs.
+
+The output is regressed on its own past, which takes up coloured noise, drift and resonances, and on a few shapes of
+response to the input: taps and first-order lags. That is done at every delay, and BIC picks one. A model of second
+order then has the last word where it fits as well, since it can trace a slow start back below the noise.
+"""
 
 import math
-from operator import attrgetter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, signal
 
-from ..analysis.compare import spared_samples
 from ..checks import Array, warn, whole_number
+from ..data.past import excerpt, guessed_samples, longest_span, with_past
 from ..data.record import iddata
 from ..data.suitability import require_informative
 from ..deadline import check_deadline
-from ..lti.filters import stabilised
-from ..regression.statistics import lagged_products
 from ..threads import single_blas_thread
-from .lagged import RIDGE, partial_out, regular, whitener_from_rest
+from .delay_scan import Rows, delayed_products, forward_selection
+from .feedback import find_feedback
+from .lagged import LAGS, LEAST_SHARE, SAMPLES, lag_bank, past_lags
+from .least_squares import ONE, filtered, lagged, regress, steiglitz_mcbride
 
-_ORDERS = (1, 2, 3, 4, 6)
-_HIGHEST_RESTART = 3
-_PASSES = 5
-_MOST_DEFAULT_DELAY = 300
-_MOST_LAGS = 5000
-_MOST_SAMPLES = 50_000
-
-
-class _Signals(NamedTuple):
-    """One experiment's output and inputs in rows, of which the first `reach` samples only serve as history."""
-
-    rows: Array
-    reach: int
-    at_rest: bool
+# So many delays around the best one of a rough search are tried with all shapes.
+_WINDOW = 64
+# Picking a lag from many overfits more than BIC allows for, so each counts as this many parameters.
+_PARAMETERS_OF_A_SHAPE = 3
 
 
-class _Fit(NamedTuple):
-    score: float
-    delays: list[int]
-    poles: Array
+class _Experiment(NamedTuple):
+    """The output and the inputs (nu, length), less their first values. They begin before the experiment `part`."""
+
+    y: Array
+    u: Array
+    part: iddata
+
+
+class _Response(NamedTuple):
+    """A fit of one input: its BIC, the squared error that it evidently removes, and its delayed regressors."""
+
+    loss: float
+    explained: float
+    delay: int
+    columns: list[Array]
 
 
 def delayest(data: iddata, max_delay: int | None = None) -> Any:
     """Estimate the delay nk from each input to each output, in samples.
 
-    Low-order models with coloured noise are fitted at every delay, and BIC picks among them. As in MATLAB, a
-    sampled plant without dead time has nk = 1. Of a long experiment, the 50,000 samples with the most
-    movement in the inputs are used.
+    Small models with coloured noise are fitted at every delay, and BIC picks among them. As in MATLAB, a sampled
+    plant without dead time has nk = 1. So has an input without effect. Of a long record, the 16,384 samples with
+    the most movement in the inputs are used.
 
     Parameters
     ----------
     data : iddata
     max_delay : int, optional
-        The longest delay to try. By default a quarter of the record, and at most 300 samples.
+        The longest delay to try. By default half the record, and at most 8,192 samples.
 
     Returns
     -------
@@ -60,132 +66,136 @@ def delayest(data: iddata, max_delay: int | None = None) -> Any:
     Examples
     --------
     >>> import sysidreg as sr
+    >>> from scipy.signal import lfilter
     >>> u = sr.idinput(500, "prbs", seed=0)
-    >>> y = signal.lfilter([0, 0, 0, 0, 0.2], [1, -0.8], u) + np.random.default_rng(0).normal(0, 0.1, 500)
+    >>> y = lfilter([0, 0, 0, 0, 0.2], [1, -0.8], u) + np.random.default_rng(0).normal(0, 0.1, 500)
     >>> delayest(sr.iddata(y, u))
     4
     """
     require_informative(data, 20)
-    limit = default_limit(data) if max_delay is None else whole_number(max_delay, "max_delay", 1)
-    most = min(_longest(data) - 10, _MOST_LAGS // data.nu)
-    if limit > most:
+    limit = _default_limit(data) if max_delay is None else whole_number(max_delay, "max_delay", 1)
+    if limit > (most := min(longest_span(data) - 10, SAMPLES)):
         raise ValueError(f"max_delay = {limit} is too long. It counts samples, and these data allow {most}.")
-    delays = np.array([delays_of(data[:, i], limit) for i in range(data.ny)])
+    delays = np.array([find_dead_times(data, i, limit) for i in range(data.ny)])
     for name in np.array(data.output_names)[delays.max(axis=1) == limit]:
         warn(f"The delay of {str(name)!r} is the longest that was tried, {limit}. Raise max_delay.")
     return int(delays[0, 0]) if delays.size == 1 else delays
 
 
-def default_limit(data: iddata) -> int:
-    return min(_longest(data) // 4, _MOST_DEFAULT_DELAY, _MOST_LAGS // data.nu)
-
-
 @single_blas_thread()
-def delays_of(data: iddata, limit: int) -> list[int]:
-    """Return the delay from each input to the one output."""
-    orders = [order for order in _ORDERS if order == 1 or 10 * order * (data.nu + 1) <= len(data)]
-    experiments = _prepared(data, limit + orders[-1])
-    fits: list[_Fit] = []
-    for order in orders:
-        starts = [np.ones(1)]
-        if fits and order <= _HIGHEST_RESTART and (apparent := min(fits[-1].delays)) > 2:
-            # A lag passes for dead time in a model of lower order, and the iterations do not leave that optimum.
-            starts += [np.convolve(fits[-1].poles, [1, -math.exp(-1 / (share * apparent))]) for share in (0.3, 1)]
-        fits.append(min((_search(experiments, order, limit, poles) for poles in starts), key=attrgetter("score")))
-    return min(fits, key=attrgetter("score")).delays
+def find_dead_times(data: iddata, output: int, limit: int | None = None) -> list[int]:
+    """Return the delay nk from each input to one output, up to `limit`. An input without effect gets 1."""
+    limit = _default_limit(data) if limit is None else max(limit, 1)
+    data = excerpt(data[:, output], SAMPLES)
+    experiments = [_experiment(part, limit) for part in data.experiments if len(part) > LAGS]
+    if not experiments:
+        return [1] * data.nu
+    delays = _delays(experiments, [range(limit + 1)] * data.nu)
+    # An input that answers the output within the same sample looks like feedthrough.
+    if 0 in delays and (fed_back := find_feedback(data)[0]).any():
+        return _delays(experiments, [range(int(first), limit + 1) for first in fed_back])
+    return delays
 
 
-def _longest(data: iddata) -> int:
-    return max(len(part) + part.history for part in data.experiments)
+def _default_limit(data: iddata) -> int:
+    return max(min(longest_span(data), SAMPLES) // 2, 1)
 
 
-def _prepared(data: iddata, reach: int) -> list[_Signals]:
-    experiments, rested = [], []
-    for part in data.experiments:
-        part = _busiest(part[spared_samples(part, reach) :], _MOST_SAMPLES)
-        y = part.with_history().y[-len(part) - reach :]
-        y = np.pad(y, ((len(part) + reach - len(y), 0), (0, 0)), "edge")
-        rows = np.hstack([y, np.concatenate([part.inputs_before(reach), part.u])]).T
-        experiments.append(rows - rows[:, :1])
-        rested.append(part.past is not None and part.history <= reach)
-    scale = np.max([np.abs(rows).max(axis=1) for rows in experiments], axis=0)
-    scale = np.where(scale > 0, scale, 1)[:, None]
-    return [_Signals(rows / scale, reach, at_rest) for rows, at_rest in zip(experiments, rested, strict=True)]
+def _experiment(part: iddata, limit: int) -> _Experiment:
+    y, u = with_past(part, limit + max(min(part.history, len(part)), LAGS))
+    return _Experiment(y[:, 0] - y[0, 0], (u - u[0]).T, part)
 
 
-def _busiest(record: iddata, length: int) -> iddata:
-    """Return the stretch of a long record in which all inputs move the most, with the answer to their last move."""
-    if len(record) <= length:
-        return record
-    moved = np.abs(np.diff(record.u, axis=0, prepend=record.inputs_before(1))).cumsum(axis=0)
-    half = length // 2
-    shares = (moved[half:] - moved[:-half]) / (moved[-1] + 1e-300)
-    first = min(int(np.argmax(np.sqrt(shares).sum(axis=1))), len(record) - length)
-    return record[max(first - half // 10, 0) :][:length]
+def _delays(experiments: Sequence[_Experiment], ranges: Sequence[range]) -> list[int]:
+    """Search the inputs in turn, each beside the latest fits of the others."""
+    found: dict[int, _Response] = {}
+
+    def search(j: int, *more: _Response) -> _Search:
+        return _Search(experiments, j, [*more, *(fit for k, fit in found.items() if k != j and fit.explained)])
+
+    for j, delays in enumerate(ranges[1:], start=1):
+        found[j] = search(j).rough(delays)
+    for j, delays in enumerate(ranges):
+        found[j] = search(j).best(delays)
+        # The strongest response need not be the first, as where the input has a second, slower path.
+        earlier = range(delays.start, found[j].delay - LAGS)
+        if earlier and (first := search(j, found[j]).best(earlier)).explained > LEAST_SHARE * found[j].explained:
+            found[j] = first._replace(columns=list(map(np.vstack, zip(first.columns, found[j].columns, strict=True))))
+    return [found[j].delay if found[j].explained else 1 for j in range(len(ranges))]
 
 
-def _search(experiments: list[_Signals], order: int, limit: int, poles: Array) -> _Fit:
-    """Return the model A y = B u of one order with the lowest BIC, by Steiglitz-McBride iterations from `poles`."""
-    nu, width = len(experiments[0].rows) - 1, limit + order + 1
-    count = sum(rows.shape[1] - reach for rows, reach, _ in experiments)
-    starts = order + 1 + width * np.arange(nu)
-    windows, whitener, best = [range(0)] * nu, np.ones(1), _Fit(math.inf, [0] * nu, poles)
-    for _ in range(_PASSES):
-        check_deadline()
-        products = np.sum([_filtered_products(signals, whitener, poles, order, width) for signals in experiments], 0)
-        for j in [*range(nu), *range(nu - 1)]:
-            others = [starts[k] + lag for k in range(nu) if k != j for lag in windows[k]]
-            own = [0, *range(starts[j], starts[j] + width)]
-            windows[j] = _best_window(partial_out(products, own, [*range(1, order + 1), *others]), order + 1, count)
-        columns = [*range(1, order + 1), *(starts[j] + lag for j in range(nu) for lag in windows[j])]
-        theta = np.zeros(len(products))
-        theta[columns] = np.linalg.solve(regular(products[np.ix_(columns, columns)]), products[columns, 0])
-        poles = stabilised(np.append(1.0, -theta[1 : order + 1]), 1 - 1 / count)
-        errors = [_output_error(signals, theta, poles) for signals in experiments]
-        whitener = whitener_from_rest(errors)
-        variance = np.mean(np.concatenate([signal.lfilter(whitener, 1, error) for error in errors]) ** 2)
-        score = count * math.log(variance + RIDGE) + math.log(count) * (len(columns) + len(whitener))
-        settled = abs(score - best.score) < 0.1
-        best = min(best, _Fit(score, [window.start for window in windows], poles), key=attrgetter("score"))
-        if settled:
-            break
-    return best
+class _Search:
+    """The search for the delay of the input `j`, beside the `others` that explain part of the output."""
+
+    def __init__(self, experiments: Sequence[_Experiment], j: int, others: Sequence[_Response]) -> None:
+        self.experiments, self.others = experiments, others
+        self.inputs = [experiment.u[j] for experiment in experiments]
+        lengths = [len(experiment.part) for experiment in experiments]
+        self.order = past_lags(sum(lengths))
+        self.banks = [np.vstack([u, lag_bank(u, max(lengths))]) for u in self.inputs]
+
+    def rough(self, delays: range) -> _Response:
+        """Try every other shape at all delays, on all rows."""
+        shapes = [bank[::2] for bank in self.banks]
+        return _best_delay(self._rows(shapes, 0), delays, len(shapes[0]), 3)
+
+    def best(self, delays: range) -> _Response:
+        """Refine a rough search, on the rows whose delayed input is known."""
+        rough = self.rough(delays)
+        if not rough.explained:
+            return rough
+        # A slow start looks like dead time, so most of the window lies before the rough delay.
+        last = min(rough.delay + LAGS, delays[-1])
+        window = range(max(last - _WINDOW, delays.start), last + 1)
+        shapes = [np.vstack([bank, *lagged(bank[0], range(1, 4))]) for bank in self.banks]
+        rows = self._rows(shapes, max([last, *(other.delay for other in self.others)]))
+        fit = _best_delay(rows, window, len(self.banks[0]), 6)
+        rival = self._second_order(rows, fit, window)
+        return fit._replace(delay=rival.delay) if rival.loss < fit.loss else fit
+
+    def _rows(self, shapes: Sequence[Array], memory: int) -> list[Rows]:
+        found = []
+        for number, ((y, _, part), own) in enumerate(zip(self.experiments, shapes, strict=True)):
+            count = len(part) - guessed_samples(part, memory)
+            target, *past = lagged(y, range(self.order + 1), len(y) - count)
+            others = [other.columns[number][:, -count:] for other in self.others]
+            found.append(Rows(target, np.vstack([*past, *others]), own))
+        return found
+
+    def _second_order(self, rows: Sequence[Rows], fit: _Response, delays: range) -> _Response:
+        """Reduce a fit to second order, and try that model, linearised in its poles, at each delay."""
+        pairs = zip(rows, fit.columns, strict=True)
+        columns = [np.vstack([own.fixed, shapes[:, -len(own.target) :], own.target]) for own, shapes in pairs]
+        *regressors, target = np.hstack([own - own.mean(axis=1, keepdims=True) for own in columns])
+        past, others, weights = np.split(regress(regressors, target), [self.order, len(rows[0].fixed)])
+        # The output's own past acts as a filter that whitens the noise.
+        inputs = [filtered(np.append(1.0, -past), ONE, u) for u in self.inputs]
+        responses = [weights @ shapes for shapes in fit.columns]
+        liveliest = int(np.argmax([u @ u for u in inputs]))
+        _, poles = steiglitz_mcbride(responses[liveliest], inputs[liveliest], range(fit.delay, fit.delay + 2), 2)
+        linearised = []
+        for own, u, response in zip(rows, inputs, responses, strict=True):
+            lead = len(u) - len(own.target)
+            slopes = lagged(filtered(ONE, poles, response), range(1, 3), lead)
+            whitened = own.target - np.append(past, others) @ own.fixed
+            linearised.append(Rows(whitened, np.array(slopes), np.array(lagged(filtered(ONE, poles, u), range(3)))))
+        rival = _best_delay(linearised, delays, 1, 3, parameters=1)
+        return rival._replace(loss=rival.loss + 2 * math.log(len(target)))
 
 
-def _filtered_products(signals: _Signals, whitener: Array, poles: Array, order: int, width: int) -> Array:
-    """Return the products of the filtered, lagged signals, less what an offset and the filter's start explain."""
-    rows, reach, at_rest = signals
-    # From rest there is no free response, and fitting one would swallow the answer to a step.
-    start = signal.lfilter([1.0], poles, signal.unit_impulse(rows.shape[1], reach)) * (not at_rest)
-    filtered = [*signal.lfilter(whitener, poles, rows), start, np.ones(rows.shape[1])]
-    lags = [range(order + 1), *[range(width)] * (len(rows) - 1), range(min(order + len(whitener), reach)), range(1)]
-    products, wanted = lagged_products(filtered, lags, reach), sum(map(len, lags[:-2]))
-    return partial_out(products, list(range(wanted)), list(range(wanted, len(products))))
-
-
-def _best_window(products: Array, longest: int, count: int) -> range:
-    """Return the run of an input's lags with the lowest BIC. Row 0 of `products` is the output."""
-    first = np.arange(len(products) - longest)
-    columns = 1 + first[:, None] + np.arange(longest)
-    values = regular(products[columns[..., None], columns[:, None]], products.diagonal()[1:].max())
-    # Where the nuisance explains a lag, as it does a sine's or a ramp's, what is left is rounding of either sign.
-    values -= 2 * np.minimum(np.linalg.eigvalsh(values)[:, :1, None], 0) * np.eye(longest)
-    explained = np.linalg.solve(np.linalg.cholesky(values), products[columns, :1])[..., 0] ** 2
-    errors = np.maximum(products[0, 0] - explained.cumsum(axis=1), count * RIDGE)
+def _best_delay(
+    rows: Sequence[Rows], delays: range, leading: int, steps: int, parameters: int = _PARAMETERS_OF_A_SHAPE
+) -> _Response:
+    """Return the best fit by up to `steps` shapes, of which the `leading` ones begin without further delay."""
+    check_deadline()
+    products, count = delayed_products(rows, delays), sum(len(own.target) for own in rows)
+    errors, chosen = forward_selection(products, leading, steps)
+    losses = count * np.log(errors) + math.log(count) * parameters * np.arange(1, steps + 1)
     # Among equals, as under a periodic input, the shorter delay wins.
-    scores = count * np.log(errors) + math.log(count) * np.arange(longest) + 2 * np.log1p(first / 10)[:, None]
-    delay, extra = np.unravel_index(np.argmin(scores), scores.shape)
-    return range(delay, delay + extra + 1)
-
-
-def _output_error(signals: _Signals, theta: Array, poles: Array) -> Array:
-    """Return (A y - B u) / poles, less an offset and a free response."""
-    (y, *inputs), reach, at_rest = signals
-    order = len(poles) - 1
-    error = np.convolve(y, np.append(1.0, -theta[1 : order + 1]))[reach : len(y)]
-    for u, numerator in zip(inputs, theta[order + 1 :].reshape(len(inputs), -1), strict=True):
-        lags = np.flatnonzero(numerator)
-        error -= sum(numerator[lag] * u[reach - lag : len(u) - lag] for lag in lags)
-    drives = np.vstack([error, np.ones(len(error)), np.eye(0 if at_rest else order, len(error))])
-    error, *nuisance = signal.lfilter([1.0], poles, drives)
-    return error - linalg.lstsq(np.transpose(nuisance), error, lapack_driver="gelsy")[0] @ nuisance
+    losses += 2 * np.log1p(np.array(delays) / LAGS)[:, None]
+    index, step = np.unravel_index(losses.argmin(), losses.shape)
+    loss, delay, shapes = losses[index, step], delays[index], chosen[index, : step + 1]
+    columns = [np.hstack([np.zeros((step + 1, delay)), own.delayed[shapes, : -delay or None]]) for own in rows]
+    total, left = products[0, -1, -1], errors[index, step]
+    is_evident = loss < count * math.log(total) and left < (1 - LEAST_SHARE) * total
+    return _Response(loss, (total - left) * is_evident, delay, columns)

@@ -1,42 +1,82 @@
-"""The test for feedback: in open loop, an output's noise says nothing about later inputs."""
-
-from collections.abc import Sequence
+"""The test for feedback: in open loop, the newest outputs say nothing of an input that its own past does not."""
 
 import numpy as np
-from scipy import special
 
 from ..checks import Array
+from ..data.past import excerpt
+from ..data.record import iddata
 from ..regression.noise import gram_factor
 from ..regression.statistics import lagged_rows
+from ..threads import single_blas_thread
+from .lagged import LEAST_SHARE, SAMPLES, last_columns_matter, past_lags
+from .least_squares import regress
 
-MOST_SAMPLES = 4096
-_INPUT_LAGS, _NOISE_LAGS = 10, 4
-_SIGNIFICANCE = 1e-5
-# Long records make even a slight nonlinearity significant, so the noise must explain this share of an input's news.
-_LEAST_SHARE = 0.005
-
-
-def starts_against_itself(taps: Array, first_std: float) -> bool:
-    """Tell whether the tap at lag 0 is significant, and opposes both the next taps and the rest of the response."""
-    return bool(abs(taps[0]) > 4 * first_std and taps[0] * taps[1:4].sum() < 0 and taps[0] * taps[1:].sum() < 0)
+# A prediction error of so many times the median one is a step of the set point, and no noise.
+_FAR = 6.0
 
 
-def inputs_fed_back(experiments: Sequence[tuple[Array, Array]]) -> list[int]:
-    """Return the inputs that earlier innovations help to predict, from pairs of innovations (N,) and inputs (N, nu)."""
-    nu = experiments[0][1].shape[1]
-    lags = [range(1), *[range(1, _INPUT_LAGS + 1)] * nu, range(1, _NOISE_LAGS + 1), *[range(1)] * nu]
-    products, count = np.zeros((sum(map(len, lags)),) * 2), 0
-    for noise, inputs in experiments:
-        if len(noise) > _INPUT_LAGS:
-            u = (inputs[:MOST_SAMPLES] - inputs[:MOST_SAMPLES].mean(axis=0)).T
-            rows = lagged_rows([np.ones(u.shape[1]), *u, noise[:MOST_SAMPLES], *u], lags, _INPUT_LAGS)
-            products, count = products + rows.T @ rows, count + len(rows)
-    freedom = count - len(products)
-    if freedom < 20:
-        return []
-    squares = gram_factor(products)[-nu:] ** 2
-    explained = squares[:, -nu - _NOISE_LAGS : -nu].sum(axis=1)
-    # An input that its own past predicts to rounding, such as a sum of sines, has no news to explain.
-    left = squares[:, -nu:].sum(axis=1) + 1e-7 * products.diagonal()[-nu:]
-    chance = special.fdtrc(_NOISE_LAGS, freedom, explained / left * freedom / _NOISE_LAGS)
-    return np.flatnonzero((chance < _SIGNIFICANCE) & (explained > _LEAST_SHARE * left)).tolist()
+@single_blas_thread()
+def find_feedback(data: iddata) -> Array:
+    """Tell for each output and input whether the output is fed back to the input, (ny, nu)."""
+    found, data = np.zeros((data.ny, data.nu), bool), excerpt(data, SAMPLES // 4)
+    lags = past_lags(len(data), data.nu + 1)
+    parts = [part for part in data.experiments if len(part) > 2 * lags]
+    if not parts:
+        return found
+    spans = [range(lags + 1)] * (data.nu + data.ny)
+    table = np.vstack([lagged_rows([*part.u.T, *part.y.T], spans, lags) for part in parts])
+    inputs, outputs = np.split(table.reshape(len(table), -1, lags + 1), [data.nu], axis=1)
+    for j in range(data.nu):
+        rows = _fresh_moves(inputs[:, j])
+        if len(rows) <= 2 * lags or _is_smooth(inputs[rows, j]):
+            continue
+        earlier, moves = inputs[rows, :, 1:].reshape(len(rows), -1), inputs[rows, j, 0] - inputs[rows, j, 1]
+        for i in range(data.ny):
+            found[i, j] = _is_foretold(np.column_stack([earlier, outputs[rows, i, ::-1], moves]), (lags + 1) // 2)
+    return found
+
+
+def _is_foretold(columns: Array, newest: int) -> bool:
+    """Tell whether the `newest` past outputs help to predict an input's moves.
+
+    The columns end with the outputs, the present one last, and the moves. Older outputs are not tested, since they
+    also carry the slow memory of the inputs.
+    """
+    with_constant = np.column_stack([np.ones(len(columns)), _centred(columns)])
+    usual = np.ones(len(columns), bool)
+    for _ in range(3):
+        *regressors, moves = with_constant[usual].T
+        errors = np.abs(with_constant[:, -1] - with_constant[:, :-1] @ regress(regressors, moves))
+        usual = errors <= _FAR * np.median(errors) + 1e-7 * errors.max()
+    kept = _centred(columns[usual])
+    # The present output counts where its law holds except at a few steps. Feedthrough would hold at those too.
+    if np.sum(errors[usual] ** 2) < LEAST_SHARE * np.sum(errors**2):
+        return last_columns_matter(kept.T @ kept, newest + 1, len(kept))
+    kept = np.delete(kept, -2, axis=1)
+    return last_columns_matter(kept.T @ kept, newest, len(kept))
+
+
+def _is_smooth(lags: Array) -> bool:
+    """Tell whether an input's own past predicts its moves over short stretches, as it does those of a sweep."""
+    columns, left = np.column_stack([lags[:, 1:], lags[:, 0] - lags[:, 1]]), []
+    for stretch in map(_centred, np.array_split(columns, max(len(lags) // (6 * lags.shape[1]), 1))):
+        products = stretch.T @ stretch
+        left.append(gram_factor(products)[-1, -1] ** 2 / (products[-1, -1] + 1e-300))
+    return bool(np.median(left) < LEAST_SHARE)
+
+
+def _centred(columns: Array) -> Array:
+    return columns - columns.mean(axis=0)
+
+
+def _fresh_moves(lags: Array) -> Array:
+    """Return the rows on which an input moves, and does not repeat an earlier stretch of itself.
+
+    The output tells how long an input has been held and where in its period it is, and neither is feedback.
+    """
+    moves = np.flatnonzero(lags[:, 0] != lags[:, 1])
+    centred = lags[moves] - lags[0, 0]
+    fingerprints = centred @ np.sqrt(np.arange(2.0, lags.shape[1] + 2))
+    order = np.argsort(fingerprints, kind="stable")
+    is_new = np.diff(fingerprints[order], prepend=-np.inf) > 1e-9 * np.abs(centred).max(initial=0)
+    return moves[order[is_new]]

@@ -6,6 +6,7 @@ the record. Both tests put drift into a noise model, so that it counts for neith
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,9 +14,12 @@ import numpy as np
 from scipy.signal import lfilter
 
 from ..checks import Array
+from ..data.record import iddata
 from ..lti.filters import block_means
 from ..regression.noise import gram_factor
 from ..regression.statistics import lagged_products
+from ..threads import single_blas_thread
+from .dead_time import find_dead_times
 from .slow_modes import SlowModes
 
 _COARSE_SAMPLES, _LEAST_SAMPLES, _ORDER = 500, 80, 10
@@ -33,11 +37,23 @@ class Integration(NamedTuple):
     clear: bool = False
 
 
-def find_integration(y: Array, u: Array) -> Integration:
-    """Look for up to two integrators between the inputs (N, nu) and the output (N,)."""
-    block = math.ceil(len(y) / _COARSE_SAMPLES) or 1
-    y, u = block_means(y, block), block_means(u, block)
-    if len(y) < max(_LEAST_SAMPLES, 30 * u.shape[1]) or not np.diff(y).var() < 0.3 * y.var():
+@single_blas_thread()
+def find_integration(data: iddata, output: int, nk: Sequence[int] | None = None) -> Integration:
+    """Look for up to two integrators between the inputs and one output, on the longest experiment.
+
+    `nk` holds the delay of each input, and is searched for where it is left out.
+    """
+    part = max(data.experiments, key=len)
+    block = math.ceil(len(part) / _COARSE_SAMPLES)
+    y, u = block_means(part.y[:, output], block), block_means(part.u, block)
+    if len(y) < _LEAST_SAMPLES or not np.diff(y).var() < 0.3 * y.var():
+        return Integration()
+    delays = np.array(find_dead_times(iddata(y, u), 0)) if nk is None else np.array(nk) // block
+    # The models have taps for a short dead time, and the margin covers one that was taken too long.
+    shifts = np.maximum(delays - _ORDER // 2, 0)
+    y, u = y[max(shifts) :], np.column_stack([np.roll(z, shift) for z, shift in zip(u.T, shifts, strict=True)])
+    u = u[max(shifts) :]
+    if len(y) < max(_LEAST_SAMPLES, 30 * data.nu):
         return Integration()
     y, u = ((z - z.mean(axis=0)) / (z.std(axis=0) + 1e-300) for z in (y, u))
     # Longer taps could match any periodic record.

@@ -1,17 +1,23 @@
 """Small regressions on lagged signals, and the F-test between two of them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, special
+from scipy import fft, signal, special
 
 from ..checks import Array
-from ..regression.noise import fit_autoregression
+from ..regression.noise import fit_autoregression, gram_factor
 from ..regression.statistics import lagged_products
 
-# What the products of signals of unit size can resolve.
-RIDGE = 1e-11
+# The tests read at most so many samples, which bounds their cost, and each signal at so many lags.
+SAMPLES, LAGS = 16_384, 10
+# A finding must pass this significance. It must also remove this share of the error, since a long record makes any
+# flaw of a test's own model significant.
+_SIGNIFICANCE, LEAST_SHARE = 1e-4, 0.02
+# What the products of signals of unit size can resolve, and the share of a signal below which it counts as explained.
+RIDGE, _EXACT = 1e-11, 1e-7
 _WHITENER_LEAD = 20
 
 
@@ -21,6 +27,10 @@ class Improvement(NamedTuple):
     p_value: float
     share: float
     share_of_target: float
+
+    @property
+    def is_evident(self) -> bool:
+        return bool(self.p_value < _SIGNIFICANCE and self.share > LEAST_SHARE and self.share_of_target > _EXACT)
 
 
 class LaggedFit:
@@ -72,16 +82,30 @@ class LaggedFit:
         return Improvement(float(p_value), share, share * before / self.products[0, 0])
 
 
-def partial_out(products: Array, kept: list[int], removed: list[int]) -> Array:
-    """Return the products of the `kept` columns after regressing out the `removed` ones."""
-    across = products[removed][:, kept]
-    return products[kept][:, kept] - across.T @ np.linalg.solve(regular(products[removed][:, removed]), across)
+def past_lags(samples: int, signals: int = 2) -> int:
+    """Return how many lags of each signal a test can afford: `LAGS`, where there are ten samples for each."""
+    return min(LAGS, max(samples // (10 * signals), 1))
 
 
-def regular(gram: Array, scale: float | None = None) -> Array:
-    """Add a small diagonal against collinear regressors; a larger one to what is left of products of size `scale`."""
-    size = np.abs(np.diagonal(gram, axis1=-2, axis2=-1)) if scale is None else np.full(gram.shape[:-1], 1e3 * scale)
-    return gram + RIDGE * (size[..., None] + 1e-3) * np.eye(gram.shape[-1])
+def lag_bank(u: Array, samples: int) -> Array:
+    """Return the responses of first-order lags to `u` from rest, with time constants of 1, 2, 4, ... samples.
+
+    The slowest still settles within a record of so many `samples`.
+    """
+    poles = np.exp(-(0.5 ** np.arange(max(math.log2(samples / 3), 1))))
+    # A tiny floor keeps decaying responses clear of slow subnormal numbers.
+    return np.array([signal.lfilter([1 - pole], [1, -pole], u + 1e-60) for pole in poles])
+
+
+def last_columns_matter(products: Array, tested: int, rows: int) -> bool:
+    """Tell whether the `tested` regressors just before the target, which comes last, evidently help to explain it."""
+    squares, freedom = gram_factor(products)[-1] ** 2, rows - len(products)
+    # A target that the other regressors predict to rounding, such as a sum of sines, has nothing left to explain.
+    explained, left = squares[-1 - tested : -1].sum(), squares[-1] + _EXACT * products[-1, -1]
+    if freedom < LAGS:
+        return False
+    p_value = special.fdtrc(tested, freedom, explained / tested / (left / freedom))
+    return Improvement(p_value, explained / (explained + left), 1.0).is_evident
 
 
 def whitener_from_rest(errors: Sequence[Array]) -> Array:

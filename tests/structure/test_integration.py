@@ -13,12 +13,12 @@ def record(poles, noise, seed=0, N=300, walk=0.0):
     u = rng.choice([-1.0, 1.0], 2 * N).repeat(3)
     y = signal.lfilter([0, 1], np.poly(poles), u)[-N:]
     disturbance = noise * rng.standard_normal(N) + walk * rng.standard_normal(N).cumsum() / np.sqrt(N)
-    return y + y.std() * disturbance + 20, u[-N:, None] + 5
+    return sr.iddata(y + y.std() * disturbance + 20, u[-N:] + 5)
 
 
 @pytest.mark.parametrize(("poles", "noise"), [([1], 0.05), ([1, 0.95], 0.01), ([1, 0.5], 0), ([1, 1, 0.6], 1e-4)])
 def test_counts_the_poles_at_one(poles, noise):
-    assert find_integration(*record(poles, noise)) == (poles.count(1), True)
+    assert find_integration(record(poles, noise), 0) == (poles.count(1), True)
 
 
 @pytest.mark.parametrize(
@@ -26,12 +26,12 @@ def test_counts_the_poles_at_one(poles, noise):
 )
 @pytest.mark.parametrize(("noise", "walk"), [(0, 0), (0.2, 0), (0.02, 0.5)])
 def test_slow_stable_plants_raise_no_alarm(poles, noise, walk):
-    assert not find_integration(*record(poles, noise, walk=walk)).integrators
+    assert not find_integration(record(poles, noise, walk=walk), 0).integrators
 
 
 def test_an_integrator_on_one_output_is_named():
-    (level, u), (flow, _) = record([1], 0.02), record([0.5], 0.02)
-    data = sr.iddata(np.column_stack([flow, level]), u, output_names=["flow", "level"])
+    level, flow = record([1], 0.02), record([0.5], 0.02)
+    data = sr.iddata(np.column_stack([flow.y, level.y]), level.u, output_names=["flow", "level"])
     with pytest.warns(sr.IdentificationWarning) as caught:
         assert sr.firreg(data, kernel="TC").integrators == 0
     assert any("'level' may integrate" in str(w.message) and "alone" in str(w.message) for w in caught)
@@ -46,4 +46,4 @@ def test_ball_and_beam_draws_a_warning(public_data):
 
 def test_emps_integrates_once(public_data):
     file = io.loadmat(public_data / "emps" / "DATA_EMPS.mat")
-    assert find_integration(file["qm"][:, 0], file["vir"]) == (1, True)
+    assert find_integration(sr.iddata(file["qm"], file["vir"]), 0) == (1, True)

@@ -10,8 +10,8 @@ from ...priors import Prior
 from ...regression.solver import Block, Regression, Solution
 from ...regression.statistics import Statistics, lagged_products
 from ...regression.tuning import tune
+from ...structure.least_squares import lagged, triangle
 from ..equation import Equation, Filters, Fitted, Segment, constant
-from ..least_squares import lagged, triangle
 
 
 def least_squares(equation: Equation, segments: Sequence[Segment]) -> Fitted:

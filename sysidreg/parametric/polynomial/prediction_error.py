@@ -7,8 +7,8 @@ import numpy as np
 
 from ...checks import Array
 from ...data.record import iddata
+from ...structure.least_squares import filtered, is_within, lagged, pulled_within, pulse
 from ..equation import Equation, Filters, Fitted, Segment, constant, layouts
-from ..least_squares import filtered, is_within, lagged, pulled_within, pulse
 from ..search import Piece, Point, better_start, minimise
 from .starts import Starts
 

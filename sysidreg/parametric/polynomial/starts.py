@@ -10,14 +10,21 @@ import numpy as np
 from ...checks import Array
 from ...data.record import iddata
 from ...priors import TC
+from ...structure.least_squares import (
+    ONE,
+    STABLE_RADIUS,
+    filtered,
+    lagged,
+    monic,
+    pulled_within,
+    regress,
+    steiglitz_mcbride,
+)
 from ..equation import Equation, Filters, Segment, Term, segments
-from ..least_squares import filtered, lagged, monic, pulled_within, regress
 from ..search import Point
 from . import autoregression
 
-_ONE = np.ones(1)
-_PASSES = 4
-_RADIUS = 0.9999
+_PASSES = 3
 _EXCERPT = 8192
 
 
@@ -54,15 +61,6 @@ def fit_pilot(data: iddata, output: int, delays: dict[int, int], least: int, off
     return Pilot(equation, equation.unpacked(solution.theta), solution.noise_variance)
 
 
-def steiglitz_mcbride(y: Array, u: Array, term: Term, denominator: Array = _ONE) -> tuple[Array, Array]:
-    """Fit y = B / F u from rest, by least squares on signals that the last pass's F has filtered."""
-    for _ in range(_PASSES if term.poles else 1):
-        target, *past = lagged(filtered(_ONE, denominator, y), range(term.poles + 1))
-        x = regress([*past, *lagged(filtered(_ONE, denominator, u), term.lags)], target)
-        denominator = pulled_within(monic(-x[: term.poles]), _RADIUS)
-    return regress(lagged(filtered(_ONE, denominator, u), term.lags), y), denominator
-
-
 class Starts:
     """Starting points for one equation."""
 
@@ -89,12 +87,13 @@ class Starts:
             return self._with_innovations(self.equation.terms, self.signals, self.equation.output, prefilter)
         # A model with a noise filter weights the frequencies as the pilot's A does.
         A = self.pilot.A
-        weight = _ONE if self.equation.nc or self.equation.nd else pulled_within(A, _RADIUS)
+        weight = ONE if self.equation.nc or self.equation.nd else pulled_within(A, STABLE_RADIUS)
         pairs = []
         for term in self.equation.terms:
-            u = filtered(_ONE, weight, _excerpt(self.signals[term.signal]))
-            y = filtered(self.pilot.polynomial(term.signal), _ONE, u)
-            pairs.append(steiglitz_mcbride(y, filtered(A, _ONE, u), term, _repeated(prefilter, term.poles)))
+            u = filtered(ONE, weight, _excerpt(self.signals[term.signal]))
+            y = filtered(self.pilot.polynomial(term.signal), ONE, u)
+            start = _repeated(prefilter, term.poles)
+            pairs.append(steiglitz_mcbride(y, filtered(A, ONE, u), term.lags, term.poles, start))
         return self._with_noise(pairs)
 
     def from_arx(self) -> Filters:
@@ -120,7 +119,8 @@ class Starts:
         responses = np.zeros((len(terms), len(y)))
         for index in [*range(len(terms))] * 2:
             term, u = terms[index], self.signals[terms[index].signal]
-            pairs[index] = steiglitz_mcbride(y - responses.sum(axis=0) + responses[index], u, term, pairs[index][1])
+            left = y - responses.sum(axis=0) + responses[index]
+            pairs[index] = steiglitz_mcbride(left, u, term.lags, term.poles, pairs[index][1])
             responses[index] = self._response(term, *pairs[index])
         return self._with_noise(pairs)
 
@@ -129,7 +129,7 @@ class Starts:
 
     def _with_noise(self, pairs: Sequence[tuple[Array, Array]]) -> Filters:
         """Complete each term's B and F with a noise filter for what they leave."""
-        equation, C, D = self.equation, _ONE, _ONE
+        equation, C, D = self.equation, ONE, ONE
         if equation.nc or equation.nd:
             responses = (self._response(term, *pair) for term, pair in zip(equation.terms, pairs, strict=True))
             noise = self.signals[equation.output] - sum(responses)
@@ -156,16 +156,16 @@ class Starts:
         nc, rows = self.equation.nc, signals.shape[1]
         C, first = _repeated(prefilter, nc), min(self.pilot.equation.reach + nc, rows // 3)
         sources = np.vstack([signals, self._innovations, np.ones(rows), np.eye(1, rows)])
-        for _ in range(_PASSES - 1 if nc else 1):
-            *weighted, errors, level, start = (filtered(_ONE, C, row) for row in sources)
+        for _ in range(_PASSES if nc else 1):
+            *weighted, errors, level, start = (filtered(ONE, C, row) for row in sources)
             columns = [column for term in terms for column in lagged(weighted[term.signal], term.lags)]
             size = len(columns)
             columns += lagged(errors, range(1, nc + 1)) + [level] * self.equation.offset
             columns += lagged(start, range(nc if C[1:].any() else 0))
             x = regress([column[first:] for column in columns], (weighted[output] - errors)[first:])
-            C = pulled_within(monic(x[size : size + nc]), _RADIUS)
+            C = pulled_within(monic(x[size : size + nc]), STABLE_RADIUS)
         numerators = np.split(x, np.cumsum([len(term.lags) for term in terms], dtype=int))[:-1]
-        return Filters(numerators, [_ONE] * len(terms), C, _ONE)
+        return Filters(numerators, [ONE] * len(terms), C, ONE)
 
 
 def _excerpt(u: Array) -> Array:

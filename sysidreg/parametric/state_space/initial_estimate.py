@@ -10,8 +10,8 @@ from scipy import special
 from ...checks import Array
 from ...data.record import iddata
 from ...lti.reduction import Balanced, balance
+from ...structure.least_squares import lagged, triangle
 from ..equation import segments
-from ..least_squares import lagged, triangle
 from ..polynomial.autoregression import residuals
 from ..polynomial.idpoly import observer_form
 from ..polynomial.starts import Pilot, fit_pilot

@@ -10,11 +10,14 @@ from ..checks import Array
 from ..data.signals import chunks
 from ..lti.filters import stabilised
 
+ONE = np.ones(1)
 _ROWS = 4096
 # Normal equations serve while every column has this share of its energy to itself.
 _LEAST_PIVOT = 1e-8
 # Relative to each column's norm. It keeps the factor of dependent columns invertible.
 _RIDGE = 1e-12
+_PASSES = 4
+STABLE_RADIUS = 0.9999
 
 
 def triangle(columns: Sequence[Array]) -> Array:
@@ -88,3 +91,12 @@ def is_within(polynomial: Array, radius: float) -> bool:
 
 def pulled_within(polynomial: Array, radius: float) -> Array:
     return polynomial if is_within(polynomial, radius) else stabilised(polynomial, radius)
+
+
+def steiglitz_mcbride(y: Array, u: Array, lags: range, poles: int, denominator: Array = ONE) -> tuple[Array, Array]:
+    """Fit y = B / F u from rest, by least squares on signals that the last pass's F has filtered."""
+    for _ in range(_PASSES if poles else 1):
+        target, *past = lagged(filtered(ONE, denominator, y), range(poles + 1))
+        x = regress([*past, *lagged(filtered(ONE, denominator, u), lags)], target)
+        denominator = pulled_within(monic(-x[:poles]), STABLE_RADIUS)
+    return regress(lagged(filtered(ONE, denominator, u), lags), y), denominator

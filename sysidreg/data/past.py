@@ -1,0 +1,110 @@
+"""What an experiment knows of the time before its first sample.
+
+A slice has a history of recorded samples. Before that, the plant rested at the level `past`, or its input was
+periodic, or nothing is known and the earliest samples stand in as a guess.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+from .record import iddata, merge
+
+# A step, a pulse and a doublet have no more moves than this.
+_MOVES_OF_A_STEP_TEST = 3
+
+
+class Past(NamedTuple):
+    """The last samples before an experiment.
+
+    Attributes
+    ----------
+    u, y : ndarray, (count, nu) and (count, ny)
+        Outputs from before the history repeat the earliest one.
+    known : int
+        How many of the last inputs are no guess.
+    level : ndarray, (nu,)
+        The input to assume before these samples.
+    rested : bool
+        Whether the plant is known to have rested at `level` until these samples.
+    """
+
+    u: Array
+    y: Array
+    known: int
+    level: Array
+    rested: bool
+
+
+def past_of(part: iddata, count: int) -> Past:
+    """Return the `count` samples before one experiment."""
+    u = part.inputs_before(count)
+    y = part.with_history().y[np.maximum(np.arange(-count, 0) + part.history, 0)]
+    rested = part.past is not None and part.history <= count
+    level = part.past if rested and part.past is not None else (u if count else part.u)[0]
+    return Past(u, y, int(min(known_inputs(part), count)), level, rested)
+
+
+def with_past(part: iddata, count: int) -> tuple[Array, Array]:
+    """Return the outputs and the inputs of one experiment, each led by `count` earlier samples."""
+    past = past_of(part, count)
+    return np.concatenate([past.y, part.y]), np.concatenate([past.u, part.u])
+
+
+def known_inputs(part: iddata) -> float:
+    """Return how many inputs before an experiment are known: infinitely many after a rest or a whole period."""
+    repeats = part.period is not None and part.period <= len(part) + part.history
+    return math.inf if part.past is not None or repeats else part.history
+
+
+def guessed_samples(part: iddata, memory: int) -> int:
+    """Return how many first samples to leave out, up to a third, for a system that remembers `memory` inputs."""
+    count = int(min(max(memory - known_inputs(part), 0), len(part) // 3))
+    if not count:
+        return 0
+    changes = np.abs(np.diff(part.u, axis=0))
+    # In a step test the first samples are the ones that matter.
+    return 0 if np.any(2 * changes[:count].sum(axis=0) > changes.sum(axis=0)) else count
+
+
+def is_step_test(part: iddata) -> bool:
+    """Tell whether an experiment's inputs move so seldom that a free response could pass for the forced one."""
+    # A lively input shows that in its first samples, which spares a pass over a long record.
+    moves = (np.count_nonzero(np.diff(u, axis=0), axis=0).max(initial=0) for u in (part.u[:100], part.u))
+    return all(count <= _MOVES_OF_A_STEP_TEST for count in moves)
+
+
+def longest_span(data: iddata) -> int:
+    """Return the most samples that one experiment holds together with its history."""
+    return max(len(part) + part.history for part in data.experiments)
+
+
+def excerpt(data: iddata, samples: int) -> iddata:
+    """Return the record, or about `samples` of its samples in which the inputs move the most.
+
+    The stretches remember what came before them, as every slice does.
+    """
+    if len(data) <= samples:
+        return data
+    # Short stretches would hide slow responses, so experiments are left out before the others are cut very short.
+    parts = data.experiments
+    length = max(samples // len(parts), min(max(map(len, parts)), samples // 4))
+    stride = max(sum(min(len(part), length) for part in parts) // samples, 1)
+    return merge(*(_busiest(part, length) for part in parts[::stride]))
+
+
+def _busiest(part: iddata, length: int) -> iddata:
+    """Return the stretch of `length` samples in which all inputs move the most, with the answer to their last move."""
+    if len(part) <= length:
+        return part
+    # Reading one sample in each block keeps the cost of a very long record small.
+    block = math.ceil(len(part) / length) | 1
+    coarse = np.concatenate([part.inputs_before(1), part.u[::block]])
+    moved = np.abs(np.diff(coarse, axis=0, prepend=coarse[:1])).cumsum(axis=0)
+    half = max(length // (2 * block), 1)
+    shares = (moved[half:] - moved[:-half]) / (moved[-1] + 1e-300)
+    # Rounding the shares lets the earliest of equally lively stretches win.
+    first = block * int(np.argmax(np.sqrt(shares).sum(axis=1).round(6)))
+    return part[min(max(first - length // 20, 0), len(part) - length) :][:length]

@@ -1,0 +1,43 @@
+"""What an experiment knows of the time before it."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import sysidreg as sr
+from sysidreg.data.past import excerpt, guessed_samples, past_of
+
+U = np.arange(1.0, 10)
+
+
+@pytest.mark.parametrize(
+    ("data", "inputs", "known", "rested"),
+    [
+        (sr.iddata(-U, U), [1, 1, 1], 0, False),
+        (sr.iddata(-U, U)[2:], [1, 1, 2], 2, False),
+        (sr.iddata(-U, U, past=7)[1:], [7, 7, 1], 3, True),
+        (sr.iddata(-U, U, past=7)[4:], [2, 3, 4], 3, False),
+        (sr.iddata(-U, U, period=9), [7, 8, 9], 3, False),
+    ],
+)
+def test_each_kind_of_past(data, inputs, known, rested):
+    past = past_of(data, 3)
+    assert (past.u[:, 0].tolist(), past.known, past.rested, past.level[0]) == (inputs, known, rested, inputs[0])
+    assert past.y[-1, 0] == -max(data.history, 1)
+    assert guessed_samples(data, 3) == min(3 - known, len(data) // 3)
+
+
+def test_the_start_of_a_step_test_is_never_left_out():
+    assert guessed_samples(sr.iddata(np.arange(90), np.arange(90) > 5), 20) == 0
+
+
+def test_an_excerpt_holds_the_move_and_remembers_what_came_before():
+    u = 1.0 * (np.arange(100_000) > 70_000)
+    short = excerpt(sr.iddata(np.arange(100_000), u), 4000)
+    assert len(short) == 4000 and short.u[0] == 0 and short.u[2500] == 1
+    assert_array_equal(short.y[:, 0], short.history + np.arange(4000))
+
+
+def test_an_excerpt_of_many_experiments_is_bounded():
+    part = sr.iddata(np.arange(500), np.arange(500) % 7)
+    assert 4000 <= len(excerpt(sr.merge(*[part] * 300), 4000)) < 8000
