@@ -1,7 +1,6 @@
 """Checks that a record can support an estimate at all."""
 
 import numpy as np
-from scipy import fft
 
 from ..checks import Array, warn
 from .record import iddata, require_iddata
@@ -24,23 +23,6 @@ def require_informative(data: iddata, least_samples: int = 10) -> None:
         warn(f"The output {str(name)!r} is constant, so the model has no dynamics. Check the column and sensor.")
     if data.nu > 1:
         _warn_if_collinear(data)
-
-
-def warn_of_few_frequencies(data: iddata) -> None:
-    """Warn of an input that is one or two sines, with no known start, which cannot determine a whole response."""
-    part, *others = data.experiments
-    if others or part.history or part.past is not None or not 64 <= len(part) <= CHUNK:
-        return
-    u = part.u[: fft.prev_fast_len(len(part), real=True)].T
-    window = np.hanning(u.shape[1])
-    power = np.abs(fft.rfft((u - (u @ window)[:, None] / window.sum()) * window)) ** 2
-    # The window spreads a line over about six bins. A step has its power in the lowest ones.
-    rest = np.partition(power, -12, axis=1)[:, :-12].sum(axis=1)
-    for name in np.array(data.input_names)[(rest < 1e-3 * power.sum(axis=1)) & (power.argmax(axis=1) > 1)]:
-        warn(
-            f"The input {str(name)!r} holds only one or two frequencies, so the response at all others comes from the "
-            "prior. Excite the plant more broadly (see idinput)."
-        )
 
 
 def _varies(signals: Array, level: Array | None) -> Array:

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from ..checks import warn
-from ..data.suitability import warn_of_few_frequencies
 from ..models.base import labels_of
 from ..models.report import Report
 from ..parallel import parallel_map
@@ -21,6 +20,7 @@ from ..priors import Prior
 from ..regression.disturbance import Fit
 from ..regression.posterior import Part
 from ..regression.tuning import improve
+from ..structure.excitation import warn_of_few_frequencies
 from ..structure.integrators import find_integration
 from ..threads import single_blas_thread
 from .model import FIR

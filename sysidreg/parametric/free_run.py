@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..checks import Array
+from ..data.past import is_step_test, past_of
 from ..data.record import iddata
-from ..structure.least_squares import triangle
-from .equation import is_step_test
+from ..regression.least_squares import triangle
 from .search import Piece, Point, minimise, rest_suffices
 
 # Coordinates are such that a step of one is a large change.
@@ -161,11 +161,8 @@ class FreeRunFit:
 def run_of(part: iddata) -> Run:
     """Lead an experiment's inputs by its history, as far as that is worth the time."""
     longest = max(len(part), _LEAST_LEAD)
-    lead = longest if part.period and part.past is None else min(part.history, longest)
-    u = np.concatenate([part.inputs_before(lead), part.u])
-    if part.past is None or lead < part.history:
-        return Run(u, part.y, u[0], False, is_step_test(part))
-    return Run(u, part.y, part.past, True, is_step_test(part))
+    past = past_of(part, longest if part.period and part.past is None else min(part.history, longest))
+    return Run(np.concatenate([past.u, part.u]), part.y, past.level, past.rested, is_step_test(part))
 
 
 def _slopes(

@@ -16,11 +16,11 @@ from ..data.past import excerpt, guessed_samples, longest_span, with_past
 from ..data.record import iddata
 from ..data.suitability import require_informative
 from ..deadline import check_deadline
+from ..regression.least_squares import ONE, filtered, lagged, regress, steiglitz_mcbride
 from ..threads import single_blas_thread
 from .delay_scan import Rows, delayed_products, forward_selection
 from .feedback import find_feedback
 from .lagged import LAGS, LEAST_SHARE, SAMPLES, lag_bank, past_lags
-from .least_squares import ONE, filtered, lagged, regress, steiglitz_mcbride
 
 # So many delays around the best one of a rough search are tried with all shapes.
 _WINDOW = 64

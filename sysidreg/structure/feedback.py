@@ -5,11 +5,11 @@ import numpy as np
 from ..checks import Array
 from ..data.past import excerpt
 from ..data.record import iddata
+from ..regression.least_squares import regress
 from ..regression.noise import gram_factor
 from ..regression.statistics import lagged_rows
 from ..threads import single_blas_thread
 from .lagged import LEAST_SHARE, SAMPLES, last_columns_matter, past_lags
-from .least_squares import regress
 
 # A prediction error of so many times the median one is a step of the set point, and no noise.
 _FAR = 6.0

@@ -17,7 +17,7 @@ SAMPLES, LAGS = 16_384, 10
 # flaw of a test's own model significant.
 _SIGNIFICANCE, LEAST_SHARE = 1e-4, 0.02
 # What the products of signals of unit size can resolve, and the share of a signal below which it counts as explained.
-RIDGE, _EXACT = 1e-11, 1e-7
+RIDGE, EXACT = 1e-11, 1e-7
 _WHITENER_LEAD = 20
 
 
@@ -30,7 +30,7 @@ class Improvement(NamedTuple):
 
     @property
     def is_evident(self) -> bool:
-        return bool(self.p_value < _SIGNIFICANCE and self.share > LEAST_SHARE and self.share_of_target > _EXACT)
+        return bool(self.p_value < _SIGNIFICANCE and self.share > LEAST_SHARE and self.share_of_target > EXACT)
 
 
 class LaggedFit:
@@ -101,7 +101,7 @@ def last_columns_matter(products: Array, tested: int, rows: int) -> bool:
     """Tell whether the `tested` regressors just before the target, which comes last, evidently help to explain it."""
     squares, freedom = gram_factor(products)[-1] ** 2, rows - len(products)
     # A target that the other regressors predict to rounding, such as a sum of sines, has nothing left to explain.
-    explained, left = squares[-1 - tested : -1].sum(), squares[-1] + _EXACT * products[-1, -1]
+    explained, left = squares[-1 - tested : -1].sum(), squares[-1] + EXACT * products[-1, -1]
     if freedom < LAGS:
         return False
     p_value = special.fdtrc(tested, freedom, explained / tested / (left / freedom))

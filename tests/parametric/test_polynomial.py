@@ -10,10 +10,10 @@ from scipy.signal import lfilter
 from systems import closed_loop
 
 import sysidreg as sr
-from sysidreg.parametric.equation import Equation, Term, segments
 from sysidreg.parametric.polynomial.prediction_error import evaluate
 from sysidreg.plants.banks import Plant, random_plant
-from sysidreg.structure.least_squares import is_within, triangle
+from sysidreg.regression.equation import Equation, Term, segments
+from sysidreg.regression.least_squares import is_within, triangle
 
 A, B, C, D = [1, -1.5, 0.7], [0, 1, 0.5], [1, -0.6, 0.2], [1, -0.9]
 # For each kind: its orders, and its true noise filter beside the plant B / A.

@@ -7,9 +7,9 @@ from scipy import linalg, optimize
 from systems import closed_loop
 
 import sysidreg as sr
-from sysidreg.parametric.equation import Equation, Term, segments
 from sysidreg.parametric.state_space.modal import Modal
 from sysidreg.plants.banks import Plant
+from sysidreg.regression.equation import Equation, Term, segments
 
 
 class TestContract(LinearModelContract):

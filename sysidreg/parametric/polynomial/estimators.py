@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from ...checks import Array, flag, one_of, warn
+from ...checks import Array, flag, one_of, warn, whole_number
 from ...data.record import iddata, require_iddata
 from ...data.suitability import require_informative
 from ...models.base import labels_of
 from ...priors import as_prior, as_priors
+from ...regression.arx import least_squares, regularized
+from ...regression.equation import Equation, Fitted, Term, segments
 from ...threads import single_blas_thread
-from ..equation import Equation, Fitted, Term, order_table, segments
-from . import autoregression
 from .idpoly import Polynomials, idpoly, polynomial_fields
 from .prediction_error import fit_equation
 
@@ -71,9 +71,9 @@ class arx(idpoly):
 
         def fit(equation: Equation) -> Fitted:
             if plain or not equation.terms:
-                return autoregression.least_squares(equation, segments(data, equation))
+                return least_squares(equation, segments(data, equation))
             chosen = [priors[max(term.signal - data.ny, 0)] for term in equation.terms]
-            return autoregression.regularized(equation, segments(data, equation), chosen, criterion)
+            return regularized(equation, segments(data, equation), chosen, criterion)
 
         entries = {} if plain else {"prior": [prior.name for prior in priors], "criterion": criterion}
         _estimate(self, data, {"na": na, "nb": nb, "nk": nk}, offset, fit, entries)
@@ -228,10 +228,23 @@ def _estimate(
 
 def _order_tables(orders: dict[str, Any], ny: int, nu: int) -> dict[str, Array]:
     columns = {"na": ny, "nb": nu, "nc": None, "nd": None, "nf": nu, "nk": nu}
-    tables = {name: order_table(orders.get(name, 0), name, ny, count) for name, count in columns.items()}
+    tables = {name: _order_table(orders.get(name, 0), name, ny, count) for name, count in columns.items()}
     if np.ndim(orders.get("na", 0)) == 1:
         tables["na"] = np.diag(tables["na"].diagonal())
     return tables
+
+
+def _order_table(value: Any, name: str, rows: int, columns: int | None = None) -> Array:
+    """Return whole numbers (rows, columns) or (rows,), from one number, one for each column, or all of them."""
+    shape = (rows,) if columns is None else (rows, columns)
+    entries = np.array(value, dtype=object)
+    if (entries.ndim == 1 and columns == 1) or (entries.shape == (rows, 1) and columns is None):
+        entries = entries.reshape((-1, *shape[1:]))
+    if entries.shape not in ((), shape, shape[-1:], (1, *shape[-1:])):
+        each = "output" if columns is None else "input, or a table with a row for each output"
+        raise ValueError(f"{name} has the shape {entries.shape}. Give one number, or one for each {each}: {shape}.")
+    table = np.array([whole_number(entry, name) for entry in entries.flat]).reshape(entries.shape)
+    return np.broadcast_to(table, (1, *shape))[0]
 
 
 def _equation(output: int, tables: dict[str, Array], offset: bool) -> Equation:

@@ -10,7 +10,7 @@ from ...lti.filters import convolve
 from ...lti.realise import from_entries, from_fraction
 from ...lti.statespace import Realisation, settling_samples
 from ...models.base import given_fields
-from ...structure.least_squares import filtered
+from ...regression.least_squares import filtered
 from ..base import Parametric, in_powers_of_z, trimmed
 
 

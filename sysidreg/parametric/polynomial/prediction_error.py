@@ -7,8 +7,8 @@ import numpy as np
 
 from ...checks import Array
 from ...data.record import iddata
-from ...structure.least_squares import filtered, is_within, lagged, pulled_within, pulse
-from ..equation import Equation, Filters, Fitted, Segment, constant, layouts
+from ...regression.equation import Equation, Filters, Fitted, Segment, constant, layouts
+from ...regression.least_squares import filtered, is_within, lagged, pulled_within, pulse
 from ..search import Piece, Point, better_start, minimise
 from .starts import Starts
 
@@ -24,7 +24,7 @@ def fit_equation(data: iddata, equation: Equation, start: str) -> Fitted:
     if start == "arx":
         point = minimise(at, at(starts.from_arx().packed()))
     else:
-        point = minimise(at, at(starts.from_pilot().packed()))
+        point = minimise(at, at(starts.from_long_arx().packed()))
         for other in starts.others():
             if len(point.colours[0]) == 1 and starts.is_matched(point):
                 break

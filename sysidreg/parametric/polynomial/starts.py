@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from ...checks import Array
 from ...data.record import iddata
-from ...priors import TC
-from ...structure.least_squares import (
+from ...regression.arx import least_squares, residuals
+from ...regression.equation import Equation, Filters, Segment, Term, segments
+from ...regression.least_squares import (
     ONE,
     STABLE_RADIUS,
     filtered,
@@ -20,45 +20,11 @@ from ...structure.least_squares import (
     regress,
     steiglitz_mcbride,
 )
-from ..equation import Equation, Filters, Segment, Term, segments
+from ...structure.long_arx import LongArx, fit_long_arx
 from ..search import Point
-from . import autoregression
 
 _PASSES = 3
 _EXCERPT = 8192
-
-
-class Pilot(NamedTuple):
-    """A regularized ARX model of high order: nearly unbiased for any linear plant and noise, even in closed loop."""
-
-    equation: Equation
-    filters: Filters
-    noise_variance: float
-
-    def polynomial(self, signal: int) -> Array:
-        """Return the polynomial on the right-hand side that acts on `signal`, with its leading zeros."""
-        for term, numerator in zip(self.equation.terms, self.filters.numerators, strict=True):
-            if term.signal == signal:
-                return np.append(np.zeros(term.lags[0]), numerator)
-        return np.zeros(1)
-
-    @property
-    def A(self) -> Array:
-        return monic(-self.polynomial(self.equation.output)[1:])
-
-
-def fit_pilot(data: iddata, output: int, delays: dict[int, int], least: int, offset: bool, budget: int = 100) -> Pilot:
-    """Fit a pilot on the signals in `delays`, each from its delay on and with `least` lags if the data allow.
-
-    Its lags grow with the record until all signals together have `budget` of them.
-    """
-    longest = max(len(part) + part.history for part in data.experiments) - max(delays.values())
-    wanted = min(round(2.2 * len(data) ** (1 / 3)), max(budget // len(delays), 15))
-    order = max(min(max(wanted, least), longest // 4), 1)
-    terms = tuple(Term(signal, range(delay, delay + order)) for signal, delay in delays.items())
-    equation = Equation(output, terms, 0, 0, offset)
-    solution = autoregression.tuned(equation, segments(data, equation), [TC()] * len(terms), tolerance=1.0)
-    return Pilot(equation, equation.unpacked(solution.theta), solution.noise_variance)
 
 
 class Starts:
@@ -71,27 +37,27 @@ class Starts:
         self.signals = np.concatenate([segment.signals for segment in parts], axis=1)
 
     @cached_property
-    def pilot(self) -> Pilot:
+    def long_arx(self) -> LongArx:
         equation = self.equation
         delays = {equation.output: 1} | {term.signal: term.lags[0] for term in equation.terms}
         least = max((len(t.lags) + t.poles for t in equation.terms), default=0) + equation.nc + equation.nd
-        return fit_pilot(self.data, equation.output, delays, least, equation.offset)
+        return fit_long_arx(self.data, equation.output, delays, least, equation.offset)
 
     def is_matched(self, point: Point) -> bool:
-        """Tell whether a fit predicts as well as the pilot, so that no other optimum can be much better."""
-        return bool(point.variance[0] <= self.pilot.noise_variance * (1 + 10 / point.freedom[0]))
+        """Tell whether a fit predicts as well as the long ARX model, so that no other optimum can be much better."""
+        return bool(point.variance[0] <= self.long_arx.noise_variance * (1 + 10 / point.freedom[0]))
 
-    def from_pilot(self, prefilter: float = 0.0) -> Filters:
-        """Reduce the pilot. `prefilter` is a pole that turns the first pass towards low frequencies."""
+    def from_long_arx(self, prefilter: float = 0.0) -> Filters:
+        """Reduce the long ARX model. `prefilter` is a pole that turns the first pass towards low frequencies."""
         if not self.has_poles and not self.equation.nd:
             return self._with_innovations(self.equation.terms, self.signals, self.equation.output, prefilter)
-        # A model with a noise filter weights the frequencies as the pilot's A does.
-        A = self.pilot.A
+        # A model with a noise filter weights the frequencies as the long ARX model's A does.
+        A = self.long_arx.A
         weight = ONE if self.equation.nc or self.equation.nd else pulled_within(A, STABLE_RADIUS)
         pairs = []
         for term in self.equation.terms:
             u = filtered(ONE, weight, _excerpt(self.signals[term.signal]))
-            y = filtered(self.pilot.polynomial(term.signal), ONE, u)
+            y = filtered(self.long_arx.polynomial(term.signal), ONE, u)
             start = _repeated(prefilter, term.poles)
             pairs.append(steiglitz_mcbride(y, filtered(A, ONE, u), term.lags, term.poles, start))
         return self._with_noise(pairs)
@@ -102,15 +68,15 @@ class Starts:
         poles = max((term.poles for term in equation.terms), default=0)
         own = [Term(equation.output, range(1, poles + 1))] if poles else []
         plain = Equation(equation.output, (*(t._replace(poles=0) for t in equation.terms), *own), 0, 0, equation.offset)
-        fitted = plain.unpacked(autoregression.least_squares(plain, segments(self.data, plain)).x).numerators
+        fitted = plain.unpacked(least_squares(plain, segments(self.data, plain)).x).numerators
         denominators = [monic(-fitted[-1][: term.poles]) for term in equation.terms]
         C, D = (np.eye(1, count + 1)[0] for count in (equation.nc, equation.nd))
         return Filters(fitted[: len(denominators)], denominators, C, D)
 
     def others(self) -> list[Callable[[], Filters]]:
-        """List the starts that cover what the pilot misses, above all modes far slower than its lags."""
+        """List the starts that cover what the long ARX model misses, above all modes far slower than its lags."""
         slow = 1 - 3 / math.sqrt(max(self.signals.shape[1], 10))
-        return [*[partial(self._from_data, slow)] * self.has_poles, partial(self.from_pilot, slow), self.from_arx]
+        return [*[partial(self._from_data, slow)] * self.has_poles, partial(self.from_long_arx, slow), self.from_arx]
 
     def _from_data(self, prefilter: float) -> Filters:
         """Fit one input after the other to what the rest leave of the measured output."""
@@ -140,21 +106,21 @@ class Starts:
 
     @cached_property
     def _innovations(self) -> Array:
-        """The pilot's one-step errors at the joined samples; zero where its lags reach before an experiment."""
-        equation, filters, _ = self.pilot
+        """The long ARX model's errors at the joined samples; zero where its lags reach before an experiment."""
+        equation, filters, _ = self.long_arx
         found = []
         for segment in self.parts:
             padded = segment._replace(signals=np.pad(segment.signals, ((0, 0), (equation.reach, 0))))
-            errors = autoregression.residuals(equation, filters, padded._replace(lead=equation.reach))
+            errors = residuals(equation, filters, padded._replace(lead=equation.reach))
             errors -= np.median(errors) * equation.offset
             errors[: 0 if segment.at_rest else equation.reach] = 0
             found.append(errors)
         return np.concatenate(found)
 
     def _with_innovations(self, terms: Sequence[Term], signals: Array, output: int, prefilter: float = 0.0) -> Filters:
-        """Fit A y = B u + C e with the pilot's errors for e, each pass weighted by the last one's 1 / C."""
+        """Fit A y = B u + C e with the long ARX model's errors for e, each pass weighted by the last one's 1 / C."""
         nc, rows = self.equation.nc, signals.shape[1]
-        C, first = _repeated(prefilter, nc), min(self.pilot.equation.reach + nc, rows // 3)
+        C, first = _repeated(prefilter, nc), min(self.long_arx.equation.reach + nc, rows // 3)
         sources = np.vstack([signals, self._innovations, np.ones(rows), np.eye(1, rows)])
         for _ in range(_PASSES if nc else 1):
             *weighted, errors, level, start = (filtered(ONE, C, row) for row in sources)
@@ -169,7 +135,7 @@ class Starts:
 
 
 def _excerpt(u: Array) -> Array:
-    """Shorten a long input to the stretch from its first move on: the pilot's response has no noise to average."""
+    """Shorten a long input to the stretch from its first move on: a model's response has no noise to average."""
     if len(u) <= _EXCERPT:
         return u
     first = min(int(np.argmax(u != u[0])), len(u) - _EXCERPT)

@@ -10,11 +10,11 @@ from scipy import special
 from ...checks import Array
 from ...data.record import iddata
 from ...lti.reduction import Balanced, balance
-from ...structure.least_squares import lagged, triangle
-from ..equation import segments
-from ..polynomial.autoregression import residuals
+from ...regression.arx import residuals
+from ...regression.equation import segments
+from ...regression.least_squares import lagged, triangle
+from ...structure.long_arx import LongArx, fit_long_arx
 from ..polynomial.idpoly import observer_form
-from ..polynomial.starts import Pilot, fit_pilot
 
 _LAGS = 80
 _TESTED_SAMPLES, _TESTED_LAGS = 5000, 10
@@ -38,10 +38,10 @@ class PilotSystem(NamedTuple):
 def pilot_system(data: iddata, nk: tuple[int, ...] | None, order: int, offset: bool) -> PilotSystem:
     """Fit pilots with at least the lags that `order` states need. Without `nk`, choose between 0 and 1."""
 
-    def fitted(delays: Sequence[int], recursive: bool = True) -> list[Pilot]:
+    def fitted(delays: Sequence[int], recursive: bool = True) -> list[LongArx]:
         lags = dict.fromkeys(range(data.ny * recursive), 1) | dict(enumerate(delays, start=data.ny))
         least = math.ceil(2 * order / data.ny) if recursive else _LAGS
-        return [fit_pilot(data, i, lags, least, offset, _LAGS) for i in range(data.ny)]
+        return [fit_long_arx(data, i, lags, least, offset, _LAGS) for i in range(data.ny)]
 
     delays = nk or tuple(int(not direct) for direct in _feedthrough(data))
     pilots = fitted(delays)
@@ -55,7 +55,7 @@ def pilot_system(data: iddata, nk: tuple[int, ...] | None, order: int, offset: b
     return PilotSystem(balanced, delays, feedback, None)
 
 
-def _balanced(data: iddata, pilots: list[Pilot], delays: tuple[int, ...]) -> tuple[Balanced, bool]:
+def _balanced(data: iddata, pilots: list[LongArx], delays: tuple[int, ...]) -> tuple[Balanced, bool]:
     """Balance the pilots, weighted by the noise and the size of the inputs, and tell whether they are unstable."""
     length = max(len(term.lags) for term in pilots[0].equation.terms) + 1
     skipped = [0] * data.ny + [max(delay - 1, 0) for delay in delays]
@@ -87,7 +87,7 @@ def _feedthrough(data: iddata) -> list[bool]:
     return found
 
 
-def _has_feedback(data: iddata, pilots: list[Pilot]) -> bool:
+def _has_feedback(data: iddata, pilots: list[LongArx]) -> bool:
     """Tell whether the pilots' past errors foretell an input, which in open loop they cannot."""
     equation = pilots[0].equation
     records = []

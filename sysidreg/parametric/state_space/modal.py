@@ -9,8 +9,8 @@ from scipy import linalg
 
 from ...checks import Array
 from ...lti.statespace import Realisation
-from ...structure.least_squares import filtered, lagged, monic, pulled_within, pulse
-from ..equation import Segment
+from ...regression.equation import Segment
+from ...regression.least_squares import filtered, lagged, monic, pulled_within, pulse
 from ..search import Piece, Point
 
 _ONE = np.ones(1)

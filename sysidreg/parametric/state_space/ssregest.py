@@ -15,8 +15,8 @@ from ...lti.reduction import Balanced
 from ...lti.statespace import Realisation
 from ...models.base import labels_of
 from ...models.linear import idss
+from ...regression.equation import Equation, Segment, Term, layouts
 from ...threads import single_blas_thread
-from ..equation import Equation, Segment, Term, layouts
 from ..search import Point, better_start, minimise
 from .base import StateSpaceEstimate, joined, matrix_fields
 from .initial_estimate import pilot_system

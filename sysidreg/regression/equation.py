@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array, whole_number
+from ..checks import Array
+from ..data.past import is_step_test, past_of
 from ..data.record import iddata
-from ..structure.least_squares import monic
+from .least_squares import monic
 
 
 class Term(NamedTuple):
@@ -121,24 +122,18 @@ def layouts(data: iddata, equation: Equation) -> tuple[list[Segment], list[Segme
     return (resting, free, True) if all(map(is_step_test, data.experiments)) else (free, resting, False)
 
 
-def is_step_test(part: iddata) -> bool:
-    """Tell whether an experiment's inputs move so seldom that a free response could pass for the forced one."""
-    # A lively input shows that in its first samples, which spares a pass over a long record.
-    moves = (np.count_nonzero(np.diff(u, axis=0), axis=0).max(initial=0) for u in (part.u[:100], part.u))
-    return all(count <= 3 for count in moves)
-
-
 def _rest_levels(part: iddata, equation: Equation, assume_rest: bool) -> Array | None:
     """Return the outputs and inputs before an experiment, or None where it is not to start at rest."""
-    given = part.past is not None and not part.history
+    past = past_of(part, 0)
+    given = past.rested
     # Leaving out the first rows would lose a step among them.
     early = not part.history and np.any(part.u[: equation.reach + 1] != part.u[0]) and is_step_test(part)
     if not (given or assume_rest or early):
         return None
     if not equation.offset:
-        return None if given and np.any(part.past) else np.zeros(part.ny + part.nu)
+        return None if given and np.any(past.level) else np.zeros(part.ny + part.nu)
     # The first outputs stand in for those at rest, unless the input has already moved them.
-    level = part.inputs_before(1)[0]
+    level = past_of(part, 1).u[0]
     recursive = any(term.signal < part.ny for term in equation.terms)
     moved = any(term.lags[0] == 0 for term in equation.terms) and np.any(level != part.u[0])
     return None if recursive and moved else np.append(part.y[0], level)
@@ -149,16 +144,3 @@ def constant(equation: Equation, filters: Filters, segment: Segment, centred: fl
     parts = zip(equation.terms, filters.numerators, filters.denominators, strict=True)
     steady = sum(b.sum() / f.sum() * segment.centre[term.signal] for term, b, f in parts)
     return centred + segment.centre[equation.output] - steady
-
-
-def order_table(value: Any, name: str, rows: int, columns: int | None = None) -> Array:
-    """Return whole numbers (rows, columns) or (rows,), from one number, one for each column, or all of them."""
-    shape = (rows,) if columns is None else (rows, columns)
-    entries = np.array(value, dtype=object)
-    if (entries.ndim == 1 and columns == 1) or (entries.shape == (rows, 1) and columns is None):
-        entries = entries.reshape((-1, *shape[1:]))
-    if entries.shape not in ((), shape, shape[-1:], (1, *shape[-1:])):
-        each = "output" if columns is None else "input, or a table with a row for each output"
-        raise ValueError(f"{name} has the shape {entries.shape}. Give one number, or one for each {each}: {shape}.")
-    table = np.array([whole_number(entry, name) for entry in entries.flat]).reshape(entries.shape)
-    return np.broadcast_to(table, (1, *shape))[0]

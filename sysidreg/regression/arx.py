@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Array
-from ...priors import Prior
-from ...regression.solver import Block, Regression, Solution
-from ...regression.statistics import Statistics, lagged_products
-from ...regression.tuning import tune
-from ...structure.least_squares import lagged, triangle
-from ..equation import Equation, Filters, Fitted, Segment, constant
+from ..checks import Array
+from ..priors import Prior
+from .equation import Equation, Filters, Fitted, Segment, constant
+from .least_squares import lagged, triangle
+from .solver import Block, Regression, Solution
+from .statistics import Statistics, lagged_products
+from .tuning import tune
 
 
 def least_squares(equation: Equation, segments: Sequence[Segment]) -> Fitted:

@@ -1,0 +1,48 @@
+"""The regularized ARX model of high order from which the searches for other models start."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+from ..data.past import longest_span
+from ..data.record import iddata
+from ..priors import TC
+from ..regression.arx import tuned
+from ..regression.equation import Equation, Filters, Term, segments
+from ..regression.least_squares import monic
+
+
+class LongArx(NamedTuple):
+    """One output's equation. It is nearly unbiased for any linear plant and noise, even in closed loop."""
+
+    equation: Equation
+    filters: Filters
+    noise_variance: float
+
+    def polynomial(self, signal: int) -> Array:
+        """Return the polynomial on the right-hand side that acts on `signal`, with its leading zeros."""
+        for term, numerator in zip(self.equation.terms, self.filters.numerators, strict=True):
+            if term.signal == signal:
+                return np.append(np.zeros(term.lags[0]), numerator)
+        return np.zeros(1)
+
+    @property
+    def A(self) -> Array:
+        return monic(-self.polynomial(self.equation.output)[1:])
+
+
+def fit_long_arx(
+    data: iddata, output: int, delays: dict[int, int], least: int = 1, offset: bool = True, budget: int = 100
+) -> LongArx:
+    """Regress one output on the signals in `delays`, each from its delay on. Signals count outputs, then inputs.
+
+    Each has `least` lags if the data allow. The lags grow with the cube root of the samples, as consistency asks,
+    until all signals together have `budget` of them.
+    """
+    wanted = min(round(2.2 * len(data) ** (1 / 3)), max(budget // len(delays), 15))
+    order = max(min(max(wanted, least), (longest_span(data) - max(delays.values())) // 4), 1)
+    terms = tuple(Term(signal, range(delay, delay + order)) for signal, delay in delays.items())
+    equation = Equation(output, terms, 0, 0, offset)
+    solution = tuned(equation, segments(data, equation), [TC()] * len(terms), tolerance=1.0)
+    return LongArx(equation, equation.unpacked(solution.theta), solution.noise_variance)
