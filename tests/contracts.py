@@ -113,6 +113,11 @@ class LinearModelContract(ModelContract):
         step = model.step(30)
         assert_allclose(step.mean, ct.step_response(model.to_ss(), step.t).outputs, atol=1e-8)
 
+    def test_prints_each_static_gain_with_its_standard_error(self, model):
+        assert_allclose(model.dcgain_std(), model.bode([0.0]).std[..., 0], rtol=1e-6)
+        for gain, std in zip(model.dcgain().flat, model.dcgain_std().flat, strict=True):
+            assert f"{gain:.4g} ± {std:.2g}" in str(model)
+
     def test_responses_have_bands(self, model):
         for response in (model.impulse(), model.step(), model.bode()):
             assert response.std.shape == response.mean.shape == (2, 2, response.mean.shape[-1])

@@ -1,5 +1,6 @@
-"""Free-run comparison of models on one record."""
+"""Comparison of models on one record, in a free run or some steps ahead."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -7,14 +8,15 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..checks import Array, warn
+from ..checks import Array, warn, whole_number
 from ..data.record import iddata, require_iddata
 from ..display import format_table
 from ..frozen import Frozen
 from ..models.base import Model
-from ..models.linear import LinearModel, as_linear
+from ..models.linear import as_linear
+from ..models.scoring import fit_kind, score
+from ..models.scoring import spared_samples as spared_samples
 from ..plots.signals import plot_comparison
-from .integrator_start import can_start, started_run
 from .iosystem import IOSystem
 
 
@@ -25,6 +27,8 @@ class Comparison(Frozen):
     ----------
     fit : ndarray, (models, ny)
         ``100 (1 - |y - yhat| / |y - mean y|)``; -inf where a simulation diverged.
+    fit_kind : str
+        "free run", "one step ahead", "2 steps ahead" and so on.
     rmse : ndarray, (models, ny)
     names : tuple of str
     simulations : tuple of iddata
@@ -38,6 +42,7 @@ class Comparison(Frozen):
 
     data: iddata
     fit: Array
+    fit_kind: str
     rmse: Array
     names: tuple[str, ...]
     simulations: tuple[iddata, ...]
@@ -50,7 +55,7 @@ class Comparison(Frozen):
         """Draw the measured and simulated outputs on `ax`, (ny, experiments) axes or new ones."""
         parts = zip(self.data.experiments, *(run.experiments for run in self.simulations), strict=True)
         experiments = [(part.t, part.y, [run.y for run in runs]) for part, *runs in parts]
-        return plot_comparison(experiments, self.skipped, self.names, self.fit, self.data, ax)
+        return plot_comparison(experiments, self.skipped, self.names, self.fit, self.fit_kind, self.data, ax)
 
     def __repr__(self) -> str:
         header = ["model", *(f"fit {name} [%]" for name in self.data.output_names)]
@@ -59,13 +64,13 @@ class Comparison(Frozen):
             for name, fits in zip(self.names, self.fit, strict=True)
         ]
         end = sum(self.skipped_at_end)
-        scored = f"Free run on {len(self.data) - sum(self.skipped) - end} samples, {self.start}."
+        scored = f"{self.fit_kind.capitalize()} on {len(self.data) - sum(self.skipped) - end} samples, {self.start}."
         scored += f" The last {end} are left out, since negative lags need later inputs." if end else ""
         return "\n".join([format_table(header, rows), scored, *self._hints])
 
 
-def compare(data: iddata, *models: Any, names: Sequence[str] | None = None) -> Comparison:
-    """Score the free-run simulation of each model on the same samples of `data`.
+def compare(data: iddata, *models: Any, k: int | float | None = None, names: Sequence[str] | None = None) -> Comparison:
+    """Score the free run of each model, or its predictions, on the same samples of `data`.
 
     No state is fitted to the scored samples. A slice is simulated from its history. Where the past is unknown the
     models start steady, and the samples that this guess affects are left out, up to a third of the record. A model's
@@ -77,6 +82,9 @@ def compare(data: iddata, *models: Any, names: Sequence[str] | None = None) -> C
     *models
         Models of this package, or python-control systems, which have no offset. A nonlinear one starts from its
         zero state.
+    k : int, optional
+        Score the predictions `k` steps ahead, as `predict` gives them. They flatter a model on a slow plant, since
+        the last measured output is already close to the next. Left out or infinite, the models run freely.
     names : sequence of str, optional
         Labels for the table and the plot.
 
@@ -90,47 +98,28 @@ def compare(data: iddata, *models: Any, names: Sequence[str] | None = None) -> C
     Free run on 5 samples, from the given past.
     """
     require_iddata(data)
-    labels, parts = checked_names(models, names), data.experiments
-    runnable = [as_model(model)._for_data(data) for model in models]
-    with np.errstate(over="ignore", invalid="ignore"):
-        integrators = [m._integrator_counts() if isinstance(m, LinearModel) else np.zeros(1) for m in runnable]
-        integrating = [model for model, counts in zip(runnable, integrators, strict=True) if counts.any()]
-        memory = max(
-            [m._settling() or 0 for m in runnable] + [m._horizon() for m in integrating if isinstance(m, LinearModel)]
-        )
-        skipped = tuple(spared_samples(part, max(memory, len(part) // 10 * bool(integrating))) for part in parts)
-        at_end = tuple(max(spared_at_end(part, model) for model in runnable) for part in parts)
-        simulations = tuple(
-            started_run(model, data, counts, skipped) if counts.any() else model.sim(data)
-            for model, counts in zip(runnable, integrators, strict=True)
-        )
-        scored = [slice(first, len(part) - last) for part, first, last in zip(parts, skipped, at_end, strict=True)]
-        y, *simulated = (
-            np.concatenate([part.y[rows] for part, rows in zip(record.experiments, scored, strict=True)])
-            for record in (data, *simulations)
-        )
-        rmse = np.array([np.sqrt(np.mean((y - yhat) ** 2, axis=0)) for yhat in simulated])
-        hints = tuple(
-            f"{label} misses mainly the mean, and has no offset. Detrend the data, or pass idss(system, offset=...)."
-            for label, model, yhat in zip(labels, runnable, simulated, strict=True)
-            if not model.offset.any() and _misses_the_mean(y, yhat)
-        )
-    if integrating and any(map(can_start, parts, skipped)):
-        hints = ("Integrators start from the outputs measured before the scored samples.", *hints)
-    rmse[np.isnan(rmse)] = np.inf
-    scale = np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.nan)
-    for name in np.array(data.output_names)[np.isnan(scale)]:
+    labels, wrapped = checked_names(models, names), [as_model(model) for model in models]
+    steps = math.inf if k is None or k == math.inf else whole_number(k, "k", 1)
+    scores = score(data, wrapped, steps)
+    hints = ["Integrators start from the outputs measured before the scored samples."] * scores.started
+    hints += [
+        f"{label} misses mainly the mean, and has no offset. Detrend the data, or pass idss(system, offset=...)."
+        for label, model, errors in zip(labels, wrapped, scores.errors, strict=True)
+        if not model.offset.any() and _misses_the_mean(scores.y, errors)
+    ]
+    for name in np.array(data.output_names)[np.ptp(scores.y, axis=0) == 0]:
         warn(f"The output {str(name)!r} is constant on the scored samples, so it has no fit. Read .rmse instead.")
     return Comparison._from_fields(
         data=data,
-        fit=100 * (1 - rmse / scale),
-        rmse=rmse,
+        fit=scores.fit,
+        fit_kind=fit_kind(steps),
+        rmse=scores.rmse,
         names=labels,
-        simulations=simulations,
-        skipped=skipped,
-        skipped_at_end=at_end,
-        _hints=hints,
-        start=_describe_start(data, skipped),
+        simulations=scores.runs,
+        skipped=scores.skipped,
+        skipped_at_end=scores.skipped_at_end,
+        _hints=tuple(hints),
+        start=_describe_start(data, scores.skipped),
     )
 
 
@@ -163,29 +152,9 @@ def model_names(models: Sequence[Any]) -> list[str]:
     return [kind if counts[kind] == 1 else f"{kind} {kinds[: i + 1].count(kind)}" for i, kind in enumerate(kinds)]
 
 
-def predictor_memory(model: Model) -> int:
-    """Return for how many samples a guess of the past shows in a model's one-step predictions."""
-    return model._predictor_settling() if isinstance(model, LinearModel) and model.Ts != 0 else model._settling() or 0
-
-
-def spared_samples(record: iddata, memory: int) -> int:
-    """Return how many first samples to leave out for a system that remembers `memory` inputs."""
-    if record.past is not None:
-        return 0
-    count = min(max(memory - record.history, 0), len(record) // 3)
-    changes = np.abs(np.diff(record.u, axis=0))
-    # In a step test the first samples are the ones that matter.
-    return 0 if np.any(2 * changes[:count].sum(axis=0) > changes.sum(axis=0)) else count
-
-
-def spared_at_end(record: iddata, model: Model) -> int:
-    """Return how many last samples to leave out for a model that reads later inputs."""
-    return min(-model._first_lag(), len(record) // 3) if isinstance(model, LinearModel) else 0
-
-
-def _misses_the_mean(y: Array, yhat: Array) -> bool:
-    errors = y - yhat
-    return bool(np.any(np.abs(errors.mean(axis=0)) > errors.std(axis=0) + 0.1 * y.std(axis=0)))
+def _misses_the_mean(y: Array, errors: Array) -> bool:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.any(np.abs(errors.mean(axis=0)) > errors.std(axis=0) + 0.1 * y.std(axis=0)))
 
 
 def _start_of(record: iddata) -> str:

@@ -15,10 +15,10 @@ from ..fir.model import FIR
 from ..frozen import Frozen
 from ..models.base import Model
 from ..models.report import Report
+from ..models.scoring import fit_kind, fit_percent, prediction_memory, spared_samples
 from ..parallel import parallel_map
 from ..plots.validation import plot_order_search
 from ..regression.selection import INFORMATION_CRITERIA, VC_BOUNDS, information_criterion, vc_bound
-from .compare import predictor_memory, spared_samples
 
 Estimator = Callable[..., Model]
 
@@ -43,17 +43,20 @@ class CrossValidation(Frozen):
     ----------
     fit, rmse : ndarray, (ny,)
         Over all held-out samples; the fit is in percent, as in `compare`.
+    fit_kind : str
+        "free run", or how many steps ahead the samples were predicted.
     fold_rmse : ndarray, (folds, ny)
     """
 
     output_names: tuple[str, ...]
     fit: Array
+    fit_kind: str
     rmse: Array
     fold_rmse: Array
 
     def __repr__(self) -> str:
         rows = list(zip(self.output_names, self.fit, self.rmse, self.fold_rmse.T, strict=True))
-        return format_table(["output", "fit [%]", "rmse", "rmse of each fold"], rows)
+        return format_table(["output", f"fit [%], {self.fit_kind}", "rmse", "rmse of each fold"], rows)
 
 
 class OrderSearch(Frozen):
@@ -146,10 +149,10 @@ def crossvalidate(
     errors = [_squared_errors(model, test, k) for model, test in zip(models, held_out, strict=True)]
     counts = np.array([len(test) for test in held_out])
     rmse = np.sqrt(np.sum(errors, axis=0) / counts.sum())
-    scale = np.concatenate([part.y for part in merge(*held_out).experiments]).std(axis=0)
     return CrossValidation._from_fields(
         output_names=data.output_names,
-        fit=100 * (1 - rmse / np.where(scale > 0, scale, np.nan)),
+        fit=fit_percent(rmse, np.concatenate([part.y for part in merge(*held_out).experiments])),
+        fit_kind=fit_kind(k),
         rmse=rmse,
         fold_rmse=np.sqrt(errors / counts[:, None]),
     )
@@ -297,7 +300,7 @@ def _folds(data: iddata, folds: int) -> list[tuple[iddata, iddata]]:
 
 def _common_memory(models: Sequence[Model], k: int | float) -> int:
     """Return for how many samples a guess of the past shows in the models' k-step predictions."""
-    memories = [predictor_memory(model) if k == 1 else model._settling() or 0 for model in models]
+    memories = [prediction_memory(model, k) for model in models]
     # The slowest model may be a poor one, which should not cost all others a third of the record.
     return min(max(memories), max(int(np.median(memories)), _ALWAYS_SPARED))
 
@@ -307,7 +310,8 @@ def _settled(data: iddata, memory: int) -> iddata:
 
 
 def _squared_errors(model: Model, data: iddata, k: int | float) -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):
+    # A run that diverges scores as infinite, and needs no warning of its own.
+    with np.errstate(over="ignore", invalid="ignore"), held_warnings():
         pairs = zip(data.experiments, model.predict(data, k).experiments, strict=True)
         total = np.sum([np.sum((part.y - predicted.y) ** 2, axis=0) for part, predicted in pairs], axis=0)
     return np.where(np.isnan(total), np.inf, total)

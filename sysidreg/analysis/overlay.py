@@ -7,6 +7,7 @@ from typing import Any
 import control as ct
 import numpy as np
 
+from ..checks import held_warnings
 from ..models.base import Model
 from ..models.linear import LinearModel, as_linear
 from ..models.responses import FrequencyResponse, TimeResponse
@@ -99,7 +100,8 @@ def _time_plot(
     responses: list[TimeResponse] = []
     for model, step in zip(models, steps, strict=True):
         points = min(math.ceil(duration / step - 1e-9) + 1 - model._first_lag(), _MOST_POINTS)
-        with np.errstate(over="ignore", invalid="ignore"):
+        # The plot shows that a response diverges, and ends its line well before it overflows.
+        with held_warnings():
             responses.append(getattr(model, kind)(points))
     unstable = [np.abs(sampled.poles()).max(initial=0.0) > 1 + 1e-6 for sampled, _ in grids]
     source = responses[_best_labelled(systems)].source

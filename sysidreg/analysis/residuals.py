@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from scipy import signal, special
 
-from ..checks import Array, whole_number
+from ..checks import Array, held_warnings, whole_number
 from ..data.record import iddata, merge, require_iddata
 from ..display import format_table
 from ..frozen import Frozen
 from ..models.responses import standard_deviations
+from ..models.scoring import prediction_memory, spared_at_end, spared_samples
 from ..plots.validation import plot_residuals
 from ..structure.lagged import LaggedFit, covariances, whitener_from_rest
 from ..threads import single_blas_thread
-from .compare import as_model, predictor_memory, spared_at_end, spared_samples
+from .compare import as_model
 
 
 class Residuals(Frozen):
@@ -134,11 +135,11 @@ def resid(data: iddata, model: Any, lags: int = 25, *, confidence: float = 0.99)
 def _prediction_errors(data: iddata, system: Any) -> iddata:
     model, parts = as_model(system)._for_data(data), []
     for part in data.experiments:
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"), held_warnings():
             errors = part.y - model.predict(part).y
         if not np.all(np.abs(errors) < 1e100):
             raise ValueError("The model's prediction diverges, so it has no residuals to test. See model.poles().")
-        first, stop = spared_samples(part, predictor_memory(model)), len(part) - spared_at_end(part, model)
+        first, stop = spared_samples(part, prediction_memory(model)), len(part) - spared_at_end(part, model)
         # An exact model leaves only rounding, in which any pattern is meaningless.
         errors[:, errors[first:].std(axis=0) <= 1e-11 * np.abs(part.y).max(axis=0)] = 0
         parts.append(part.forget()._replace(_y=errors, trend=None)[first:stop].forget())

@@ -166,6 +166,22 @@ def settling_samples(poles: Array, level: float = NEGLIGIBLE) -> int | None:
     return len(poles) + (math.ceil(math.log(level) / math.log(radius)) if radius else 0)
 
 
+def count_at_origin(roots: Array, tolerance: float) -> int:
+    """Return how many of the roots are zero, but for errors of `tolerance` in their polynomial's coefficients.
+
+    Such an error scatters a double root by its square root, so no test of each root's size would do.
+
+    Examples
+    --------
+    >>> count_at_origin(np.array([1e-8, -1e-8, 0.1]), 1e-12), count_at_origin(np.array([1e-8, 0.1]), 1e-12)
+    (2, 0)
+    """
+    nearest = roots[np.argsort(np.abs(roots))]
+    # The first coefficient is the sum of the roots, which rules out nearly all counts at little cost.
+    counts = (np.flatnonzero(np.abs(nearest.cumsum()) < tolerance)[::-1] + 1).tolist()
+    return next((count for count in counts if np.abs(np.poly(nearest[:count])[1:]).max() < tolerance), 0)
+
+
 def _decoupling(T: Array, k: int) -> Array:
     """Return X such that [[I, X], [0, I]] makes the block triangular T block diagonal."""
     return linalg.solve_sylvester(T[:k, :k], -T[k:, k:], -T[:k, k:]) if 0 < k < len(T) else T[:k, k:]

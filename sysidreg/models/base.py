@@ -2,12 +2,13 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..checks import Array, one_of, sample_time, whole_number
-from ..data.record import iddata, merge, require_iddata
+from ..checks import Array, one_of, sample_time, warn, whole_number
+from ..data.record import iddata, require_iddata
 from ..data.signals import as_matrix, channel_levels, channel_names, channel_units, require_finite, same_sample_time
 from ..display import html_table, text_as_html
 from . import storage
@@ -79,12 +80,12 @@ class Model(storage.Storable, ABC):
         """
         if isinstance(u, iddata):
             model = self._for_data(u)
-            return merge(*(model._with_outputs(part, model._sim(part, past)) for part in u.experiments))
+            return u._map(lambda part: model._with_outputs(part, model._watched(model._sim, part, past)))
         if self.Ts == 0:
             raise ValueError("A continuous model needs a sample time to simulate. Pass an iddata with Ts.")
         inputs = self._as_inputs(u, "u")
         record = iddata._from_fields(_u=inputs, _start=0, _parts=(), past=None, period=None)
-        y = self._sim(record, past)
+        y = self._watched(self._sim, record, past)
         return y[:, 0] if np.ndim(u) == 1 and self.ny == 1 else y
 
     def predict(self, data: iddata, k: int | float = 1) -> iddata:
@@ -95,11 +96,18 @@ class Model(storage.Storable, ABC):
         if k == np.inf:
             return self.sim(require_iddata(data))
         model, steps = self._for_data(data), whole_number(k, "k", 1)
-        return merge(*(model._with_outputs(part, model._predict(part, steps)) for part in data.experiments))
+        return data._map(lambda part: model._with_outputs(part, model._watched(model._predict, part, steps)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to `path`, for `sysidreg.load`."""
         storage.save(self, path)
+
+    def _watched(self, run: Callable[..., Array], *arguments: Any) -> Array:
+        """Return the outputs of a run. If they overflow, say so in our words and not in NumPy's."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            y = run(*arguments)
+        warn_of_overflow(y, self.output_names)
+        return y
 
     def _predict(self, record: iddata, k: int) -> Array:
         """Return the k-step predictions (N, ny) for one experiment."""
@@ -167,7 +175,8 @@ class Model(storage.Storable, ABC):
         return f"{type(self).__name__}: {channels}, {self._structure()}, {timing}"
 
     def _repr_html_(self) -> str:
-        titles = {"fit": "estimation fit [%]", "effective_parameters": "parameters", "noise_variance": "noise variance"}
+        fit = f"estimation fit [%], {self.report.fit_kind}" if "fit_kind" in self.report else "estimation fit [%]"
+        titles = {"fit": fit, "effective_parameters": "parameters", "noise_variance": "noise variance"}
         columns = {title: self.report[name] for name, title in titles.items() if name in self.report}
         columns = {"output": self.output_names, "unit": self.output_units, "offset": self.offset, **columns}
         rows = zip(*(np.broadcast_to(column, self.ny) for column in columns.values()), strict=True)
@@ -176,6 +185,16 @@ class Model(storage.Storable, ABC):
     @abstractmethod
     def _structure(self) -> str:
         """Describe the model's size in a few words."""
+
+
+def warn_of_overflow(y: Array, names: tuple[str, ...]) -> None:
+    """Warn if the outputs `y`, (N, ny), that a model computed from finite inputs are not finite."""
+    if not (finite := np.isfinite(y)).all():
+        sample, output = np.argwhere(~finite)[0]
+        warn(
+            f"The output {names[output]!r} overflows at sample {sample}: the model is unstable, or diverges on this "
+            "input. Run it over fewer samples, or inside the loop that stabilises it."
+        )
 
 
 def labels_of(source: iddata | Model) -> dict[str, Any]:

@@ -11,11 +11,14 @@ from scipy import signal
 
 from ..checks import Array, whole_number
 from ..data.record import iddata
-from ..lti.statespace import Realisation, settling_samples
-from .base import Model
+from ..lti.statespace import Realisation, count_at_origin, settling_samples
+from .base import Model, warn_of_overflow
+from .gains import written_gains
 from .responses import FrequencyResponse, TimeResponse, as_frequencies, control_keywords
 
 _MOST_DEFAULT_POINTS = 5000
+# Poles that lie this near to z = 1 are integrators: the first but for rounding, the second over any usual record.
+_EXACTLY, _PRACTICALLY = 1e-12, 1e-6
 
 
 class LinearDynamics(Model):
@@ -63,6 +66,10 @@ class LinearDynamics(Model):
         """Return each output's noise model as a monic numerator and denominator in powers of q^-1."""
         return [(np.ones(1), np.ones(1))] * self.ny
 
+    def _has_noise_model(self) -> bool:
+        """Tell whether predictions make use of measured outputs."""
+        return any(np.any(polynomial[1:]) for pair in self._noise_filters() for polynomial in pair)
+
     @abstractmethod
     def _sampled(self, Ts: float, intersample: str = "zoh") -> "LinearDynamics":
         """Return the discrete counterpart of a continuous model."""
@@ -82,12 +89,27 @@ class LinearDynamics(Model):
         return settling_samples(self.poles())
 
     def _integrator_counts(self) -> Array:
-        """Return how many integrators lie in series before each output of a discrete model."""
-        most = np.sum(np.abs(self.poles() - 1) < 1e-6)
-        if not most:
-            return np.zeros(self.ny, dtype=int)
-        near, nearer = np.moveaxis(np.abs(self._at(1 + np.array([1e-4j, 1e-5j]))) + 1e-300, -1, 0)
-        return np.clip(np.log10(nearer / near).max(axis=1).round(), 0, most).astype(int)
+        """Return how many integrators lie in series before each output."""
+        return self._integrators(_PRACTICALLY)[0].max(axis=1)
+
+    def _integrators(self, tolerance: float) -> tuple[Array, float]:
+        """Return the integrators in each channel, (ny, nu), and a frequency at which they alone shape the response."""
+        unit = self._corner_frequencies()[1] if self.Ts == 0 else 1 / (self.Ts or 1.0)
+        offsets = self.poles() / unit if self.Ts == 0 else self.poles() - 1
+        if not (most := count_at_origin(offsets, tolerance)):
+            return np.zeros((self.ny, self.nu), dtype=int), 0.0
+        # Halfway, on a logarithmic scale, from these poles to the others.
+        distances = np.append(np.sort(np.abs(offsets)), 1.0)
+        omega = unit * math.sqrt(max(distances[most - 1], _EXACTLY) * min(distances[most], 1.0))
+        lower, higher = np.moveaxis(np.abs(self._at(self._points(omega * np.array([1, 2])))) + 1e-300, -1, 0)
+        return np.clip(np.log2(lower / higher).round(), 0, most).astype(int), omega
+
+    def _static_terms(self, response: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """Return the powers n and the factors K of the asymptotes K / s^n of `_at`, or the spread of K."""
+        powers, omega = self._integrators(_EXACTLY)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values = response(self._points(np.array([omega])))[:, :, 0]
+        return powers, (values.T * (1j * omega) ** powers.T).T.real
 
     def _resting_output(self) -> Array | None:
         """Return what a constant input and a constant disturbance add to the offset, where the matrices cannot tell.
@@ -105,10 +127,9 @@ class LinearDynamics(Model):
 
     def _predictor_settling(self) -> int:
         """Return after how many samples a wrong start no longer shows in one-step predictions."""
-        filters = self._noise_filters()
-        if all(len(numerator) == len(denominator) == 1 for numerator, denominator in filters):
+        if not self._has_noise_model():
             return self._settling() or 0
-        pulses = self._pulse(2 * self._horizon())
+        filters, pulses = self._noise_filters(), self._pulse(2 * self._horizon())
         return max(
             max(_last_lag(signal.lfilter(denominator, numerator, pulse), 1e-4), len(denominator) - 1)
             for (numerator, denominator), pulse in zip(filters, pulses, strict=True)
@@ -147,20 +168,33 @@ class LinearDynamics(Model):
 
     def dcgain(self) -> Any:
         """Return the static gain: a float for one input and one output, else (ny, nu)."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            gain = self._at(self._points(np.zeros(1)))[..., 0].real
-            unit = self._corner_frequencies()[0] if self.Ts == 0 else 1 / (self.Ts or 1.0)
-            if np.any(np.abs(self.poles() - self._points(np.zeros(1))) < 1e-12 * (unit if self.Ts == 0 else 1)):
-                near, nearer = np.moveaxis(self._at(self._points(unit * np.array([-1e-7j, -1e-9j]))).real, -1, 0)
-                gain = np.where(np.abs(nearer) > 10 * np.abs(near), np.sign(nearer) * np.inf, nearer)
-        return float(gain[0, 0]) if gain.size == 1 else gain
+        powers, factors = self._static_terms(self._at)
+        return _squeezed(np.where(powers > 0, np.copysign(np.inf, factors), factors))
+
+    def dcgain_std(self) -> Any:
+        """Return the standard error of `dcgain`: zero without uncertainty, and NaN where the gain is infinite."""
+        powers, spread = self._static_terms(self._spread_at)
+        return _squeezed(np.where(powers > 0, np.nan, np.linalg.norm(spread, axis=-1)))
+
+    def __str__(self) -> str:
+        (powers, factors), (_, spread) = self._static_terms(self._at), self._static_terms(self._spread_at)
+        errors = np.linalg.norm(spread, axis=-1) if spread.size else None
+        return "\n".join([repr(self), *self._equations(), written_gains(self, powers, factors, errors)])
+
+    def _equations(self) -> list[str]:
+        """Return the lines that write out a model with few coefficients."""
+        return []
 
     def impulse(self, points: int | None = None) -> TimeResponse:
         """Return the response to an impulse of unit area, as python-control does: the taps divided by Ts."""
         model, points = self._time_grid(points)
-        area = model.Ts or 1.0
-        mean, spread = self._impulse(model, points), model._pulse_spread(points) / area
-        return TimeResponse("Impulse", model, model._first_lag(), mean, spread)
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean, spread = self._impulse(model, points), model._pulse_spread(points) / (model.Ts or 1.0)
+            return model._time_response("Impulse", mean, spread)
+
+    def _time_response(self, kind: str, mean: Array, spread: Array) -> TimeResponse:
+        warn_of_overflow(mean.sum(axis=1).T, self.output_names)
+        return TimeResponse(kind, self, self._first_lag(), mean, spread)
 
     def _impulse(self, sampled: "LinearDynamics", count: int) -> Array:
         """Return the impulse response at the instants of `sampled`, which is this model unless it is continuous."""
@@ -169,8 +203,8 @@ class LinearDynamics(Model):
     def step(self, points: int | None = None) -> TimeResponse:
         """Return the response to a unit step from rest, by default until it has settled."""
         model, points = self._time_grid(points)
-        mean, spread = model._pulse(points).cumsum(2), model._pulse_spread(points).cumsum(2)
-        return TimeResponse("Step", model, model._first_lag(), mean, spread)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return model._time_response("Step", model._pulse(points).cumsum(2), model._pulse_spread(points).cumsum(2))
 
     def bode(self, omega: Any = None) -> FrequencyResponse:
         """Return the frequency response at `omega` in rad/s, or rad/sample where Ts is unspecified."""
@@ -240,3 +274,7 @@ def _last_lag(pulse: Array, share: float) -> int:
     """Return the lag after which every entry of a pulse response has less than `share` of its weight."""
     remaining = np.abs(pulse)[..., ::-1].cumsum(axis=-1)
     return int(np.sum(remaining > share * remaining[..., -1:], axis=-1).max(initial=1)) - 1
+
+
+def _squeezed(values: Array) -> Any:
+    return float(values[0, 0]) if values.size == 1 else values

@@ -32,10 +32,11 @@ def plot_comparison(
     skipped: Sequence[int],
     names: Sequence[str],
     fits: Array,
+    kind: str,
     labels: Labels,
     ax: Any,
 ) -> Any:
-    """Draw each experiment's times, measured outputs and the models' outputs. `fits` is (models, ny)."""
+    """Draw each experiment's times, measured outputs and the models' outputs, with `fits` (models, ny) of a `kind`."""
     figure, axes = axes_grid(ax, len(labels.output_names), len(experiments))
     for (i, e), ax in np.ndenumerate(axes):
         t, measured, runs = experiments[e]
@@ -51,7 +52,7 @@ def plot_comparison(
         if skipped[e]:
             ax.axvspan(t[0], t[skipped[e]], color=MEASURED, alpha=0.15, linewidth=0)
         if e == 0:
-            ax.set_ylabel(literal(with_unit(labels.output_names[i], labels.output_units[i])))
+            ax.set_ylabel(literal(f"{with_unit(labels.output_names[i], labels.output_units[i])}\n{kind}"))
             legend(ax, above=True)
         if i == len(axes) - 1:
             ax.set_xlabel(time_label(labels.Ts))

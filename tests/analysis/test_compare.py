@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from contracts import two_by_two
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 import sysidreg as sr
 from sysidreg.plants.banks import Plant
@@ -66,6 +67,7 @@ def test_an_unstable_model_spoils_neither_the_table_nor_the_plot(pole):
         (lambda: sr.compare(DATA), TypeError, "at least one"),
         (lambda: sr.compare(TAPS, DATA), TypeError, "iddata"),
         (lambda: sr.compare(DATA, TAPS, names=["a", "b"]), ValueError, "names"),
+        (lambda: sr.compare(DATA, TAPS, k=0), ValueError, "k must"),
         (lambda: sr.compare(DATA, PLANT.to_tf(0.2)), ValueError, "sample time"),
         (lambda: sr.compare(two_by_two(), TAPS), ValueError, "2 inputs"),
         (lambda: sr.stepplot(TAPS, ct.rss(2, 2, 2)), ValueError, "differ"),
@@ -107,3 +109,33 @@ def test_responses_of_several_channels_are_drawn_with_bands():
         assert [len(ax.collections) for ax in axes] == [1] * count
         assert axes[0].get_title().endswith("from valve, 95 % band")
     assert model.hsvd().plot().axes[0].get_yscale() == "log"
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_k_steps_ahead_is_the_recursion_from_measured_outputs(k):
+    data = PLANT.record(300, 10, seed=0)
+    y, u, model = data.y[:, 0], data.u[:, 0], sr.idpoly.from_coefficients([1, -0.8], [0, 0.15])
+    t = np.arange(100, 300)
+    predicted = y[t - k]
+    for step in range(k):
+        predicted = 0.8 * predicted + 0.15 * u[t - k + step]
+    result = sr.compare(data[100:], model, k=k)
+    assert_allclose(result.fit, 100 * (1 - np.linalg.norm(y[t] - predicted) / np.linalg.norm(y[t] - y[t].mean())))
+    kind = {1: "one step ahead", 3: "3 steps ahead"}[k]
+    assert result.fit_kind == kind and kind in repr(result).lower() and kind in result.plot().axes[0].get_ylabel()
+
+
+def test_a_model_without_a_noise_model_runs_freely_at_any_k():
+    data = sr.iddata(DATA.y.cumsum() + 50, U, 0.1)[100:].forget()
+    for model in (TAPS, sr.idss(PLANT.to_tf(0.1) * ct.tf([1, 0], [1, -1], 0.1))):
+        free, ahead = sr.compare(data, model, k=np.inf), sr.compare(data, model, k=1)
+        assert free.fit_kind == sr.compare(data, model).fit_kind == "free run"
+        assert (free.fit, free.skipped) == (ahead.fit, ahead.skipped)
+    assert ahead.fit > 99.9
+
+
+def test_a_predictor_needs_no_start_for_an_unstable_plant():
+    y = lfilter([0, 1], [1, -0.7], U)
+    loop = sr.iddata(y, U - 0.5 * y)
+    result = sr.compare(loop, sr.idpoly.from_coefficients([1, -1.2], [0, 1]), k=1)
+    assert result.fit > 99.99 and result.skipped[0] <= 2

@@ -165,3 +165,15 @@ def test_bands_match_the_scatter_of_posterior_samples():
     assert_allclose(np.ptp(model.impulse().band(0.95), axis=0), 2 * 1.959964 * model.taps_std)
     with pytest.raises(ValueError, match="confidence"):
         bode.band(95)
+
+
+@pytest.mark.parametrize("model", [sr.idpoly.from_coefficients([1, -1.5], [0, 1]), sr.idss(ct.tf(1, [1, -1.5], True))])
+def test_every_run_that_overflows_says_so(model):
+    u = np.sin(np.arange(2000))
+    data = sr.iddata(u, u)
+    runs = [lambda: model.sim(u), lambda: model.sim(data), lambda: model.predict(data, 1900)]
+    for run in [*runs, lambda: model.step(2000), lambda: model.impulse(2000)]:
+        with pytest.warns(sr.IdentificationWarning, match="overflows at sample") as caught:
+            run()
+        assert [warning.filename for warning in caught] == [__file__]
+    assert np.isfinite(model.sim(u[:500])).all()

@@ -53,6 +53,7 @@ class arx(idpoly):
       A(q) = 1 - 0.8 q^-1
       B(q) = 0.5 q^-2
       y(t) counts from the offset 3
+      static gain: 2.5 ± 0 (± one standard error)
     """
 
     def __init__(

@@ -97,6 +97,7 @@ class idpoly(Parametric):
           A(q) y(t) = B(q) u(t) + e(t)
           A(q) = 1 - 0.5 q^-1
           B(q) = 2 q^-2
+          static gain: 4
         """
         if B is None:
             raise ValueError("Give the numerator B, as in from_coefficients(A=[1, -0.5], B=[0, 1]).")
@@ -246,17 +247,17 @@ class idpoly(Parametric):
         orders = [f"{n} = {np.max(self.report[n])}" for n in ("na", "nb", "nc", "nd", "nf", "nk") if n in self.report]
         return ", ".join(orders) or f"{len(self._values)} parameters"
 
-    def __str__(self) -> str:
+    def _equations(self) -> list[str]:
         polynomials = self._all
         has = {letter: trimmed(part).shape[-1] > 1 for letter, part in polynomials._asdict().items()} | {"B": True}
         noise = ("C(q) " if has["C"] else "1 " * has["D"]) + "/ D(q) " * has["D"]
-        lines = [repr(self), f"  {'A(q) ' * has['A']}y(t) = B(q) {'/ F(q) ' * has['F']}u(t) + {noise}e(t)"]
+        lines = [f"  {'A(q) ' * has['A']}y(t) = B(q) {'/ F(q) ' * has['F']}u(t) + {noise}e(t)"]
         for letter, part in polynomials._asdict().items():
             for index in np.ndindex(part.shape[:-1]) if has[letter] else ():
                 lines.append(f"  {letter}{_subscript(index, part)}(q) = {_written(part[index])}")
         if self.offset.any():
             lines.append(f"  y(t) counts from the offset {', '.join(f'{value:.4g}' for value in self.offset)}")
-        return "\n".join(lines)
+        return lines
 
 
 def polynomial_fields(polynomials: Polynomials, places: Array, spread: Array) -> dict[str, Any]:

@@ -68,6 +68,7 @@ class procest(Parametric):
     >>> print(sr.procest(sr.iddata(y, np.ones(100), Ts=1, past=0), "P1D"))
     procest: u1 -> y1, P1D, continuous
       G(s) = 2 exp(-3.4 s) / (1 + 15 s)
+      static gain: 2 ± 0 (± one standard error)
     """
 
     kinds: tuple[tuple[str, ...], ...]
@@ -204,12 +205,12 @@ class procest(Parametric):
     def _structure(self) -> str:
         return ", ".join(dict.fromkeys(kind for row in self.kinds for kind in row))
 
-    def __str__(self) -> str:
-        lines, kinds, channels = [repr(self)], self._kinds(), self._channels()
+    def _equations(self) -> list[str]:
+        lines, kinds, channels = [], self._kinds(), self._channels()
         for i, j in np.ndindex(self.ny, self.nu):
             place = f"[{i},{j}]" * (self.ny * self.nu > 1)
             lines.append(f"  G{place}(s) = {channels[i][j].written(kinds[i][j])}")
-        return "\n".join(lines)
+        return lines
 
 
 class SampledProcess(Parametric):

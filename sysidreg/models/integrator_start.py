@@ -4,7 +4,7 @@ import numpy as np
 
 from ..checks import Array
 from ..data.record import iddata, merge
-from ..models.base import Model
+from .base import Model
 
 # A start is fitted to at most this many samples, and its window is chosen by this many trial starts.
 _LONGEST_WINDOW, _TRIALS = 4096, 32

@@ -1,0 +1,122 @@
+"""The fit of models on a record: which samples count, and how a run starts. Reports and `compare` both use it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..checks import Array, held_warnings
+from ..data.record import iddata
+from .base import Model
+from .dynamics import LinearDynamics
+from .integrator_start import can_start, started_run
+
+# Where the past is unknown, at least this share of a record sets the start of a model's integrators.
+_STARTING_SHARE = 0.1
+
+
+class Scores(NamedTuple):
+    """The outputs of several models, and their errors on the same samples.
+
+    Attributes
+    ----------
+    runs : tuple of iddata
+    skipped, skipped_at_end : tuple of int
+        For each experiment, how many of its first and last samples are not scored.
+    y, errors : ndarray, (samples, ny) and (models, samples, ny)
+        On the scored samples.
+    started : bool
+        Whether integrators were set from measured outputs.
+    """
+
+    runs: tuple[iddata, ...]
+    skipped: tuple[int, ...]
+    skipped_at_end: tuple[int, ...]
+    y: Array
+    errors: Array
+    started: bool
+
+    @property
+    def rmse(self) -> Array:
+        """The root mean square errors, (models, ny); infinite where a run diverged."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.nan_to_num(np.sqrt(np.mean(self.errors**2, axis=1)), nan=np.inf, posinf=np.inf)
+
+    @property
+    def fit(self) -> Array:
+        """The fits in percent, (models, ny)."""
+        return fit_percent(self.rmse, self.y)
+
+
+def score(data: iddata, models: Sequence[Model], k: int | float = math.inf) -> Scores:
+    """Predict `data` with each model, `k` steps ahead or in a free run."""
+    models, parts = [model._for_data(data) for model in models], data.experiments
+    with np.errstate(over="ignore", invalid="ignore"), held_warnings():
+        integrators = [_free_integrators(model, k) for model in models]
+        integrating = [m for m, n in zip(models, integrators, strict=True) if isinstance(m, LinearDynamics) and n.any()]
+        memory = max([prediction_memory(model, k) for model in models] + [model._horizon() for model in integrating])
+        share = _STARTING_SHARE if integrating else 0
+        skipped = tuple(spared_samples(part, max(memory, int(share * len(part)))) for part in parts)
+        at_end = tuple(max(spared_at_end(part, model) for model in models) for part in parts)
+        runs = tuple(
+            started_run(model, data, counts, skipped) if counts.any() else model.predict(data, k)
+            for model, counts in zip(models, integrators, strict=True)
+        )
+        y, *outputs = (scored_outputs(record, skipped, at_end) for record in (data, *runs))
+        errors = y - np.array(outputs)
+    return Scores(runs, skipped, at_end, y, errors, bool(integrating) and any(map(can_start, parts, skipped)))
+
+
+def fit_entries(model: Model, data: iddata, k: int | float = math.inf) -> dict[str, Any]:
+    """Return a report's entries `fit` and `fit_kind`, which ``compare(data, model, k=k)`` reproduces."""
+    return {"fit": score(data, [model], k).fit[0], "fit_kind": fit_kind(k)}
+
+
+def fit_kind(k: int | float) -> str:
+    """Name a prediction `k` steps ahead."""
+    return "free run" if k == math.inf else "one step ahead" if k == 1 else f"{k} steps ahead"
+
+
+def fit_percent(rmse: Array, y: Array) -> Array:
+    """Return ``100 (1 - rmse / std y)`` for each output, or NaN for a constant one."""
+    return 100 * (1 - rmse / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.nan))
+
+
+def scored_outputs(record: iddata, skipped: Sequence[int], skipped_at_end: Sequence[int]) -> Array:
+    """Return the outputs of all experiments, one below the other, without the samples that are skipped."""
+    ends = zip(record.experiments, skipped, skipped_at_end, strict=True)
+    return np.concatenate([part.y[first : len(part) - last] for part, first, last in ends])
+
+
+def prediction_memory(model: Model, k: int | float = 1) -> int:
+    """Return for how many samples a guess of the past shows in a model's predictions `k` steps ahead."""
+    if isinstance(model, LinearDynamics) and model.Ts != 0 and not _runs_freely(model, k):
+        return model._predictor_settling() + int(k) - 1
+    return model._settling() or 0
+
+
+def spared_samples(record: iddata, memory: int) -> int:
+    """Return how many first samples to leave out for a system that remembers `memory` inputs."""
+    if record.past is not None:
+        return 0
+    count = min(max(memory - record.history, 0), len(record) // 3)
+    changes = np.abs(np.diff(record.u, axis=0))
+    # In a step test the first samples are the ones that matter.
+    return 0 if np.any(2 * changes[:count].sum(axis=0) > changes.sum(axis=0)) else count
+
+
+def spared_at_end(record: iddata, model: Model) -> int:
+    """Return how many last samples to leave out for a model that reads later inputs."""
+    return min(-model._first_lag(), len(record) // 3) if isinstance(model, LinearDynamics) else 0
+
+
+def _runs_freely(model: LinearDynamics, k: int | float) -> bool:
+    return k == math.inf or not model._has_noise_model()
+
+
+def _free_integrators(model: Model, k: int | float) -> Array:
+    """Return how many integrators before each output no measurement corrects."""
+    if isinstance(model, LinearDynamics) and _runs_freely(model, k):
+        return model._integrator_counts()
+    return np.zeros(model.ny, dtype=int)
