@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import threading
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ Array = NDArray[Any]
 
 _PACKAGE = str(Path(__file__).parent / "_")[:-1]
 _held: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
+_filtering = threading.RLock()
 
 
 class IdentificationWarning(UserWarning):
@@ -42,6 +44,17 @@ def held_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         _held.reset(token)
+
+
+@contextmanager
+def ignoring(message: str) -> Iterator[None]:
+    """Ignore another library's warnings that start with `message`, a regular expression.
+
+    The filters are global. Two threads that restore them out of turn would leave them changed, so they wait.
+    """
+    with _filtering, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message)
+        yield
 
 
 def whole_number(value: Any, name: str, minimum: int = 0) -> int:

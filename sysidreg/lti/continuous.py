@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import linalg
 
-from ..checks import Array
+from ..checks import Array, ignoring
 from .realise import from_fraction
 from .statespace import Realisation
 
@@ -49,13 +49,18 @@ def interpolated(system: Realisation, Ts: float, intersample: str = "zoh") -> Re
     return Realisation(*dynamics, np.kron(C, -c @ np.linalg.inv(a) / Ts), D)
 
 
-def pade(delay: float, order: int) -> Realisation:
-    """Return the all-pass Padé approximation of a dead time."""
-    powers = np.arange(order, -1, -1)
-    denominator = np.array([math.comb(order, k) / math.perm(2 * order, k) for k in powers])
-    A, B, C, D = from_fraction(denominator * (-1.0) ** powers, denominator).equilibrated()
+def pade(delay: float, order: int, all_pass: bool = True) -> Realisation:
+    """Return the Padé approximation of a dead time: the all-pass, or the one that has a zero less."""
+    zeros = order if all_pass else order - 1
+    numerator, denominator = (
+        np.array([sign**k * math.comb(degree, k) / math.perm(order + zeros, k) for k in range(degree, -1, -1)])
+        for degree, sign in ((zeros, -1), (order, 1))
+    )
+    A, B, C, D = from_fraction(numerator, denominator).equilibrated()
     return Realisation(A / delay, B / delay, C, D)
 
 
 def _logarithm(A: Array) -> Array:
-    return linalg.logm(A).real if len(A) else A
+    # SciPy warns from an error of 1e-13 on, far below what matters to a model.
+    with ignoring("logm result may be inaccurate"):
+        return linalg.logm(A).real if len(A) else A

@@ -11,7 +11,7 @@ import numpy as np
 from ..checks import Array, one_of
 from ..lti.realise import from_control
 from ..lti.statespace import Realisation
-from . import conversion
+from . import continuous, reduction
 from .base import given_fields, labels_of
 from .connection import connect
 from .dynamics import LinearDynamics
@@ -44,17 +44,19 @@ class LinearModel(LinearDynamics):
         >>> small.poles().real.round(6), round(small.dcgain(), 6)
         (array([0.8]), 5.0)
         """
-        matrices, report = conversion.reduce(self, order)
+        matrices, report = reduction.reduce(self, order)
         return idss._like(self, matrices, report=report)
 
     def hsvd(self) -> HankelValues:
         """Return the Hankel singular values, to print or plot, with the order that `reduce` would choose."""
-        return conversion.hankel_values(self)
+        return reduction.hankel_values(self)
 
     def to_continuous(self, intersample: str = "zoh") -> "LinearModel":
         """Return the continuous model that gives this one when it is sampled.
 
         A FIR model is reduced first. Dead time becomes a Padé approximation; ``report.dead_time`` holds its length.
+        ``report.step_error`` is the most by which the result leaves the band of this model's step response, as a share
+        of its peak.
 
         Parameters
         ----------
@@ -71,7 +73,7 @@ class LinearModel(LinearDynamics):
         intersample = one_of(intersample, "intersample", ("zoh", "foh"))
         if self.Ts == 0:
             return self
-        matrices, report = conversion.to_continuous(self, intersample)
+        matrices, report = continuous.to_continuous(self, intersample)
         return idss._like(self, matrices, Ts=0.0, report=report)
 
     def feedback(self, other: Any = 1, sign: int = -1) -> "LinearModel":

@@ -2,13 +2,10 @@
 
 import base64
 import io
-import threading
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-# The settings below are global. Two threads that restore them out of turn would leave them changed.
-_drawing = threading.Lock()
+from ..checks import ignoring
 
 
 def data_address(draw: Callable[[], Any]) -> str:
@@ -17,8 +14,7 @@ def data_address(draw: Callable[[], Any]) -> str:
 
     image = io.BytesIO()
     # Text stays text, so the browser's fonts draw the scripts that matplotlib's lack.
-    with _drawing, plt.ioff(), plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with ignoring("Glyph .* missing from"), plt.ioff(), plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
         figure = draw()
         figure.set_figwidth(max(figure.get_figwidth(), 9))
         try:

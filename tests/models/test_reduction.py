@@ -1,4 +1,4 @@
-"""Balanced reduction and the way back to continuous time."""
+"""Balanced reduction."""
 
 import control as ct
 import numpy as np
@@ -80,43 +80,7 @@ def test_integrators_and_unstable_modes_are_kept():
         unstable.reduce(0)
 
 
-@pytest.mark.parametrize("intersample", ["zoh", "foh"])
-@pytest.mark.parametrize(
-    "system",
-    [stable_system(4, 2, 3, 0, True), ct.ss(ct.tf([2, 1], [1, 3, 0, 0])), ct.ss(ct.tf(1, [1, -1, 9]))],
-    ids=["several channels", "double integrator", "unstable"],
-)
-def test_to_continuous_undoes_sampling(system, intersample):
-    model, omega = sr.idss(ct.c2d(system, 0.1, intersample)).to_continuous(intersample), np.array([0.1, 2, 20])
-    assert model.Ts == 0
-    assert_allclose(model.bode(omega).mean, system(1j * omega, squeeze=False), rtol=1e-6)
-
-
-def test_a_negative_pole_samples_back():
-    discrete = ct.tf([1, 0.2], np.poly([-0.5, 0.7]), 0.1)
-    resampled = sr.idss(ct.c2d(sr.idss(discrete).to_continuous().to_ss(), 0.1))
-    assert_allclose(resampled.step(30).mean, sr.idss(discrete).step(30).mean, atol=1e-9)
-
-
-def test_dead_time_is_taken_out_of_taps():
-    model = FIR(np.pad(Plant([0, 0.1], [1, -0.9]).taps(200), (7, 0)), 0.5).to_continuous()
-    assert (model.report.dead_time, model.report.discrete_order) == (3.5, 1)
-    s = 1j * np.array([0.01, 0.3, 1.0])
-    assert_allclose(model.bode(s.imag).mean[0, 0], np.exp(-3.5 * s) / (1 - 0.5 / np.log(0.9) * s), rtol=1e-4)
-
-
-def test_short_taps_are_interpolated():
-    discrete = FIR([0, 0.5, 0.3, 0.2], 1.0)
-    sampled = sr.idss(ct.c2d(discrete.to_continuous().to_ss(), 1.0))
-    assert_allclose(sampled.step(12).mean, discrete.step(12).mean, atol=0.04)
-
-
 def test_taps_at_negative_lags_are_refused():
     model = sr.firreg(RESONANCE.record(300, 20, seed=0), 80, nk=-2, kernel="TC")
     with pytest.raises(ValueError, match="negative lags"):
         model.reduce()
-
-
-def test_to_continuous_needs_a_sample_time():
-    with pytest.raises(ValueError, match="sample time"):
-        FIR([0, 1]).to_continuous()

@@ -1,13 +1,12 @@
-"""Reduction of a linear model within its own uncertainty, and its continuous counterpart."""
+"""Reduction of a linear model within its own uncertainty."""
 
 import bisect
 from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from ..checks import Array, whole_number
-from ..lti.continuous import has_delay_states, interpolated, pade, unsampled
+from ..lti.dead_time import DeadTime
 from ..lti.reduction import Balanced, balance, balance_taps, even_weights
 from ..lti.statespace import Realisation
 from ..threads import single_blas_thread
@@ -20,20 +19,21 @@ _MOST_STATES = 320
 # A reduced model's error in standard deviations, as a root mean square over frequency and at the worst one. The
 # plant itself lies about 1 away on average, and seldom more than these.
 _MEAN_RATIO, _WORST_RATIO = 1.25, 3.0
-_PADE_ORDER = 8
 
 
 class Reducer:
-    """Reduces a model after taking `advance` samples of dead time out of it."""
+    """Reduces a model after taking any dead time out of it."""
 
-    def __init__(self, model: LinearDynamics, advance: int = 0) -> None:
-        self.model, self.advance = model, advance
+    def __init__(self, model: LinearDynamics, dead_time: DeadTime | None = None) -> None:
+        self.model, self.dead_time = model, dead_time
         omega = model._frequencies(None)
         if model.Ts != 0:
             evenly = np.linspace(0, omega[-1], np.clip(model._horizon(), 200, 1000))
             omega = np.append(np.geomspace(omega[0], omega[-1], 100), evenly[1:])
         self.points = model._points(omega)
-        self.target = model._at(self.points) * self.points**advance
+        self.target = model._at(self.points)
+        if dead_time:
+            self.target = dead_time.advanced_response(self.target, self.points)
         size, std = np.abs(self.target), np.linalg.norm(model._spread_at(self.points), axis=-1)
         self.uncertain = bool(std.any())
         self.weights = even_weights(np.median(std if self.uncertain else size, axis=-1))
@@ -43,15 +43,15 @@ class Reducer:
         self.tolerance = std + 1e-5 * typical if self.uncertain else 1e-2 * size + 1e-3 * typical
 
     def balanced(self, most: int = _FIRST_STATES) -> Balanced:
-        model = self.model
+        model, dead_time = self.model, self.dead_time
         if finite := model._finite_taps():
             taps, integrators = finite
-            return balance_taps(taps[..., self.advance :], most, integrators, self.weights)
-        A, B, C, D = model._realise()
-        if self.advance:
-            C = C @ np.linalg.matrix_power(A, self.advance - 1)
-            C, D = C @ A, C @ B
-        return balance(Realisation(A, B, C, D), model.Ts == 0, self.weights)
+            taps = dead_time.advanced_taps(taps) if dead_time else taps
+            return balance_taps(taps, most, integrators, self.weights)
+        if not dead_time:
+            return balance(model._realise(), model.Ts == 0, self.weights)
+        balanced = balance(dead_time.advanced_system(model._realise()), False, self.weights)
+        return balanced._replace(gain=balanced.gain + dead_time.early.sum(axis=2) * np.outer(*self.weights))
 
     def reduced(self, balanced: Balanced, order: int) -> Realisation:
         """Reduce to `order`. An estimate is followed most closely where it is most certain."""
@@ -105,35 +105,3 @@ def reduce(model: LinearDynamics, order: int | None) -> tuple[Realisation, Repor
 def hankel_values(model: LinearDynamics) -> HankelValues:
     balanced, order = Reducer(model).smallest()
     return HankelValues._from_fields(values=balanced.singular_values, order=order, lasting=balanced.orders[0])
-
-
-@single_blas_thread()
-def to_continuous(model: LinearDynamics, intersample: str) -> tuple[Realisation, Report]:
-    if model.Ts is None:
-        raise ValueError("A continuous model needs the sample time. Give Ts when building the iddata or the model.")
-    # A held input takes one sample to show, even without dead time.
-    delay = max(_leading_zeros(model) - (intersample == "zoh"), 0)
-    reducer = Reducer(model, delay)
-    if model._finite_taps():
-        discrete = reducer.reduced(*reducer.smallest())
-    else:
-        balanced = reducer.balanced()
-        order = balanced.orders[0] + int(np.sum(balanced.singular_values > 1e-9 * balanced.singular_values[:1]))
-        discrete = balanced.reduced(order)
-    exact = not has_delay_states(discrete)
-    system = (unsampled if exact else interpolated)(discrete, model.Ts, intersample)
-    if delay:
-        lag = pade(delay * model.Ts, min(2 * delay + 2, _PADE_ORDER))
-        system = system.after(Realisation(*(linalg.block_diag(*[matrix] * model.nu) for matrix in lag)))
-    report = Report(
-        method=f"{'inverse sampling' if exact else 'interpolation'} of {type(model).__name__}",
-        intersample=intersample,
-        discrete_order=len(discrete.A),
-        dead_time=delay * model.Ts,
-    )
-    return system, report
-
-
-def _leading_zeros(model: LinearDynamics) -> int:
-    """Return how many samples pass before any output answers any input."""
-    return int(np.argmax(model._pulse(len(model.poles()) + 1).any(axis=(0, 1))))
