@@ -1,7 +1,8 @@
 import subprocess
 import sys
 
-HEAVY = {"torch", "pandas", "joblib", "h5py", "openpyxl", "tqdm", "charset_normalizer", "slycot", "distributed"}
+HEAVY = {"torch", "pandas", "joblib", "h5py", "openpyxl", "tqdm", "slycot", "distributed"}
+HEAVY |= {"bs4", "jinja2", "matio", "pyarrow"}
 
 
 def test_the_import_adds_no_heavy_library_to_those_of_control():

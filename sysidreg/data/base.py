@@ -32,6 +32,8 @@ class Record(Frozen):
     _u: Array
     _start: int
     _parts: tuple[Self, ...]
+    # In the shape of `_y`, or None where every output was measured.
+    _filled: Array | None = None
 
     @property
     def y(self) -> Array:
@@ -42,6 +44,17 @@ class Record(Frozen):
     def u(self) -> Array:
         """The inputs, (N, nu), read-only."""
         return self._single("u")._u[self._start :]
+
+    @property
+    def filled(self) -> Array:
+        """True for each output that was filled in and not measured, (N, ny). It has no weight in a fit or a score."""
+        marks = self._single("filled")._filled
+        return np.broadcast_to(False, self.y.shape) if marks is None else marks[self._start :]
+
+    @property
+    def has_filled(self) -> bool:
+        """Whether any output of any experiment was filled in."""
+        return any(part._filled is not None and part.filled.any() for part in self.experiments)
 
     @property
     def t(self) -> Array:
@@ -110,7 +123,7 @@ class Record(Frozen):
 
     def forget(self) -> Self:
         """Drop the history, as after cutting off a faulty start. The past is then unknown."""
-        return self._map(lambda p: p._replace(_y=p.y, _u=p.u, _start=0, past=None) if p._start else p)
+        return self._map(lambda p: p._kept(slice(p._start, None))._replace(_start=0, past=None) if p._start else p)
 
     def _single(self, attribute: str) -> Self:
         if self._parts:
@@ -125,13 +138,18 @@ class Record(Frozen):
         if first >= stop:
             raise ValueError(f"The slice [{rows.start}:{rows.stop}] of {len(self)} samples is empty.")
         end, t0 = self._start + stop, self.t0 + first * (self.Ts or 1.0)
-        return self._replace(_y=self._y[:end], _u=self._u[:end], _start=self._start + first, t0=t0)
+        return self._kept(slice(end))._replace(_start=self._start + first, t0=t0)
+
+    def _kept(self, rows: slice) -> Self:
+        filled = None if self._filled is None else self._filled[rows]
+        return self._replace(_y=self._y[rows], _u=self._u[rows], _filled=filled)
 
     def _channels(self, outputs: Any = slice(None), inputs: Any = slice(None)) -> Self:
         ys, us = positions(outputs, self.output_names, "output"), positions(inputs, self.input_names, "input")
         return self._replace(
             _y=_columns(self._y, ys),
             _u=_columns(self._u, us),
+            _filled=None if self._filled is None else self._filled[:, ys],
             output_names=tuple(self.output_names[i] for i in ys),
             output_units=tuple(self.output_units[i] for i in ys),
             input_names=tuple(self.input_names[i] for i in us),

@@ -10,12 +10,14 @@ import numpy as np
 from ..plots.style import with_unit
 from ..saving import replacing
 from .base import Record
+from .readers.columns import filled_label
 
 
 def to_frame(data: Record) -> Any:
     """Return a pandas DataFrame with the time, the inputs and the outputs, as columns "name [unit]".
 
-    Several experiments lie one below the other, numbered in a column "experiment". The history is left out.
+    Several experiments lie one below the other, numbered in a column "experiment". Filled outputs are marked with
+    a 1 in a column "filled name". The history is left out.
 
     Examples
     --------
@@ -30,6 +32,10 @@ def to_frame(data: Record) -> Any:
     labels = map(with_unit, data.input_names + data.output_names, data.input_units + data.output_units)
     rows = np.vstack([np.column_stack([part.t, part.u, part.y]) for part in data.experiments])
     frame = pd.DataFrame(rows, columns=["sample" if data.Ts is None else "time [s]", *labels], copy=False)
+    if data.has_filled:
+        marks = np.vstack([part.filled for part in data.experiments]).astype(int)
+        for label, column in zip(frame.columns[-data.ny :], marks.T, strict=True):
+            frame.insert(frame.shape[1], filled_label(label), column, allow_duplicates=True)
     if len(lengths := [len(part) for part in data.experiments]) > 1:
         frame.insert(frame.shape[1], "experiment", np.repeat(range(len(lengths)), lengths), allow_duplicates=True)
     return frame
@@ -72,6 +78,8 @@ def to_mat(data: Record, path: str | os.PathLike[str]) -> None:
         "InputName": cells(data.input_names),
         "InputUnit": cells(data.input_units),
     }
+    if data.has_filled:
+        variables["Filled"] = each(lambda part: part.filled)
     if data.past is not None and not data.history:
         variables["Past"] = data.past
     with replacing(path, "the record") as file:

@@ -68,8 +68,10 @@ def _resampled(part: AnyRecord, up: int, down: int, Ts: float | None) -> AnyReco
     count = (len(part) - 1) * up // down + 1
     kept = slice(margin * up, (margin + blocks) * up + (len(part) * up // down if whole_periods else count))
     period = part.period * up // down if part.period and part.period * up % down == 0 else 0
+    y = y[kept]
     return part._replace(
-        _y=y[kept],
+        _y=y,
+        _filled=None if part._filled is None else _unmeasured(part._filled[lost:], len(y), down / up),
         _u=u[kept],
         _start=blocks * up,
         Ts=Ts,
@@ -78,6 +80,14 @@ def _resampled(part: AnyRecord, up: int, down: int, Ts: float | None) -> AnyReco
         past=part.past if np.all(part._u[:lost] == part.past) else None,
         trend=part.trend and (part.trend if Ts else part.trend.stretched(up / down)),
     )
+
+
+def _unmeasured(filled: Array, count: int, ratio: float) -> Array:
+    """Mark those of `count` new samples, `ratio` old steps apart, that have no measured old one within half a step."""
+    measured = np.vstack([np.zeros_like(filled[0]), np.cumsum(~filled, axis=0)])
+    centres, reach = ratio * np.arange(count), max(ratio, 1) / 2
+    first, stop = (np.clip(np.ceil(centres + side), 0, len(filled)).astype(int) for side in (-reach, reach))
+    return measured[np.maximum(stop, 1)] == measured[np.minimum(first, len(filled) - 1)]
 
 
 def _low_pass(up: int, down: int, held: bool) -> Array:
@@ -176,10 +186,15 @@ def average_periods(data: AnyRecord, period: int | None = None, *, skip: int | N
         first = length * (int(part.history < length) if skip is None else whole_number(skip, "skip"))
         if (count := (len(part) - first) // length) < 1:
             raise ValueError(f"{len(part)} samples hold no whole period of {length} after the {first} to skip=.")
-        y, u = (x[first : first + count * length].reshape(count, length, -1) for x in (part.y, part.u))
+        rows = slice(first, first + count * length)
+        y, u, filled = (x[rows].reshape(count, length, -1) for x in (part.y, part.u, part.filled))
         if np.any(u.var(axis=0).mean(axis=0) > 0.1 * u.var(axis=(0, 1)) + (1e-12 * u[0, 0]) ** 2):
             warn(f"The input does not repeat every {length} samples, so averaging removes signal. Check the period.")
         t0 = part.t0 + first * (part.Ts or 1.0)
-        return part._replace(_y=y.mean(axis=0), _u=u.mean(axis=0), _start=0, t0=t0, period=length, past=None)
+        # Filled values count only where no period has a measured one.
+        never = filled.all(axis=0)
+        signals = {"_y": y.mean(axis=0, where=~filled | never), "_u": u.mean(axis=0)}
+        marks = never if never.any() else None
+        return part._replace(**signals, _filled=marks, _start=0, t0=t0, period=length, past=None)
 
     return data._map(averaged)

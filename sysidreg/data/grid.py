@@ -1,16 +1,24 @@
-"""Putting rows with imperfect time stamps on a regular grid."""
+"""Signals on a regular grid, and what the steps between time stamps say about that grid."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import ndimage
 
 from ..checks import Array
 
 # A gap of more samples than this is not filled: it starts a new experiment.
 LONGEST_GAP = 10
-# Jitter below this share of the sample time passes without a word.
-_SLIGHT_JITTER = 0.03
+# The longest step between two rows that is no gap, in samples. The half allows for jitter.
+LONGEST_STEP = LONGEST_GAP + 1.5
+# Rows that merely changed places move time back by fewer steps than this. A clock that restarts moves it further.
+FURTHEST_SWAP = 3.5
+# Sample times that differ by less than this share are the same to a logger's clock.
+CLOCK_TOLERANCE = 0.02
+# A rate is the logger's own if it lasts this many steps. After a stall, fewer rows than that arrive in a burst.
+_SUSTAINED = 2 * LONGEST_GAP
+# Long steps that agree within this share come from one slow rate.
+_SAME_PACE = 0.1
 
 
 class Run(NamedTuple):
@@ -19,6 +27,14 @@ class Run(NamedTuple):
     t0: float
     y: Array
     u: Array
+    # True, in the shape of `y`, where an output was computed and not measured.
+    filled: Array | None = None
+    # The inputs before a step that was logged at the very start.
+    past: Array | None = None
+
+    def cut(self, rows: slice, step: float) -> "Run":
+        filled = None if self.filled is None else self.filled[rows]
+        return Run(self.t0 + rows.start * step, self.y[rows], self.u[rows], filled, None if rows.start else self.past)
 
 
 class Grid(NamedTuple):
@@ -28,59 +44,7 @@ class Grid(NamedTuple):
     notes: list[str]
 
 
-def regrid(t: Array, y: Array, u: Array, Ts: float | None, held: bool) -> Grid:
-    """Find the sample time of the stamps `t`, and the place of each row on that grid.
-
-    Rows keep their values wherever the stamps follow a clock. Only where they follow none are the signals
-    interpolated, at `Ts` if it is given; `held` inputs then keep their levels.
-    """
-    steps = np.diff(t)
-    if not steps.any():
-        raise ValueError("The time stamps are all the same. Pass time=False and Ts= to do without them.")
-    if np.ptp(steps) <= 1e-3 * steps[0]:
-        return Grid(_round_step([t], [np.arange(len(t))]), [Run(float(t[0]), y, u)], [])
-
-    notes = []
-    order = np.arange(len(t))
-    if np.sign(steps).sum() < 0:
-        order, steps = order[::-1], -steps[::-1]
-        notes.append("The rows ran from new to old and were reversed.")
-    usual = _usual_step(steps)
-    coarse = _is_coarse(steps, np.hstack([y, u])[order])
-    longest = 1.5 * usual if coarse else (LONGEST_GAP + 1.5) * usual
-    # Rows that merely changed places move time back a little; a clock that restarts moves it back further.
-    pieces = np.split(order, 1 + np.flatnonzero((steps > longest) | (steps < -3.5 * usual)))
-    if (swaps := np.count_nonzero((steps < 0) & (steps >= -3.5 * usual))) > 0:
-        pieces = [rows[np.argsort(t[rows], kind="stable")] for rows in pieces]
-        notes.append(f"{swaps} row(s) were out of order and were sorted.")
-    times = [t[rows] for rows in pieces]
-
-    if coarse or (len(pieces) == 1 and _is_rounded(times[0])):
-        slots = [np.arange(len(rows)) for rows in pieces]
-        step = _coarse_step(times, usual) if coarse else _round_step(times, slots)
-        if coarse or np.ptp(steps) > step / 2:
-            notes.append("The time stamps are too coarse to show each step, so the rows were taken as evenly spaced.")
-    else:
-        copies = np.r_[False, (np.diff(t) == 0) & ~np.diff(np.hstack([y, u]), axis=0).any(axis=1)]
-        pieces = [rows[~copies[rows]] for rows in pieces]
-        times = [t[rows] for rows in pieces]
-        slots = [_slots(stamps / usual) for stamps in times]
-        if not _follows_clock(times, slots, usual):
-            return _interpolate(t, y, u, order, Ts, held, notes)
-        step = _round_step(times, slots)
-        notes += _describe(times, slots, step, int(copies.sum()))
-
-    runs = []
-    for rows, slot in zip(pieces, slots, strict=True):
-        # Of rows with the same stamp the last one counts: loggers write the level before a step first.
-        last = np.diff(slot, append=slot[-1] + 1) > 0
-        signals = np.full((slot[-1] + 1, y.shape[1] + u.shape[1]), np.nan)
-        signals[slot[last]] = np.hstack([y[rows[last]], u[rows[last]]])
-        runs.append(Run(float(t[rows[0]]), *np.hsplit(signals, [y.shape[1]])))
-    return Grid(step, runs, notes)
-
-
-def _usual_step(steps: Array) -> float:
+def usual_step(steps: Array) -> float:
     """Return the mean of the steps that span one sample. The median alone is biased by rounded stamps."""
     forward = steps[steps > 0]
     usual = np.quantile(forward, 0.5, method="lower")
@@ -89,133 +53,28 @@ def _usual_step(steps: Array) -> float:
     return float(usual)
 
 
-def _is_coarse(steps: Array, signals: Array) -> bool:
-    """Tell whether the clock ticks more slowly than the logger samples, so that many new rows repeat a stamp."""
-    repeats = steps == 0
-    return bool(repeats.mean() > 0.2 and np.diff(signals, axis=0)[repeats].any())
+def fastest_step(steps: Array) -> float:
+    """Return the shortest step that the logger kept up for a while."""
+    return float(ndimage.maximum_filter1d(steps[steps > 0], _SUSTAINED).min())
 
 
-def _coarse_step(times: list[Array], tick: float) -> float:
-    # The first and last ticks of a run may hold only a part of their rows.
-    ticks = [np.flatnonzero(np.diff(stamps)) + 1 for stamps in times]
-    pairs = [(stamps[rows], rows) for stamps, rows in zip(times, ticks, strict=True) if len(rows) > 1]
-    if pairs:
-        step = _round_step(*map(list, zip(*pairs, strict=True)))
-        if all(np.ptp(stamps - step * rows) <= 2 * tick for stamps, rows in pairs):
-            return step
-    raise ValueError("Many rows share a time stamp, and they show no steady rate. Pass time=False and Ts=.")
+def gaps(steps: Array, usual: float) -> Array:
+    """Tell which steps are gaps. A long step among other long ones is a logger that has slowed down."""
+    long = steps > LONGEST_STEP * usual
+    if not long.any():
+        return long
+    padded = np.pad(steps, 2)
+    before, previous, following, after = padded[:-4], padded[1:-3], padded[3:-1], padded[4:]
+    pace = np.max([np.minimum(*pair) for pair in [(before, previous), (previous, following), (following, after)]], 0)
+    slow = long & (pace > LONGEST_STEP * usual) & (steps <= LONGEST_STEP * pace)
+    if slow.any():
+        # A short rest has too few rows to show its rate, but it has that of the longer ones.
+        slow |= steps <= (1 + _SAME_PACE) * np.median(steps[slow])
+    return long & ~slow
 
 
-def _is_rounded(t: Array) -> bool:
-    """Recognise a steady clock that was written with too few digits: its steps alternate between two values."""
-    steps = np.diff(t)
-    digit = np.ptp(steps)
-    short, long = steps < steps.min() + 0.01 * digit, steps > steps.max() - 0.01 * digit
-    # Where a digit is as large as a step, only frequent alternation tells rounding from dropped rows.
-    plausible = digit < 0.6 * steps.min() or min(short.mean(), long.mean(), short.sum() / 25, long.sum() / 25) > 0.2
-    return bool((short | long).all() and plausible and np.ptp(t - steps.mean() * np.arange(len(t))) < 2 * digit)
-
-
-def _slots(phase: Array) -> Array:
-    """Number the samples, for stamps in units of the step."""
-    position = phase - phase[0] - _wander(phase - phase[0])
-    slots = np.maximum.accumulate(np.rint(position).astype(int))
-    # A stamp that is early or late takes its neighbour's slot and leaves its own empty. Move such rows back.
-    for row in np.flatnonzero(np.diff(slots) == 0).tolist():
-        ways = [(row, -1), (row + 1, 1)]
-        for start, way in ways if position[row] + position[row + 1] <= 2 * slots[row] else ways[::-1]:
-            if slots[row] == slots[row + 1]:
-                slots[_movable(slots, position, start, way)] += way
-    return slots - slots[0]
-
-
-def _wander(phase: Array) -> Array:
-    """Follow the clock around which the stamps jitter: their mean fraction of a step, as it changes with time."""
-    turns, count = np.exp(2j * np.pi * phase), np.arange(len(phase))
-    rates = fft.fftfreq(fft.next_fast_len(2 * len(phase)))
-    drift = count * rates[np.argmax(np.abs(fft.fft(turns, len(rates))) * (np.abs(rates) < 0.05))]
-    turns *= np.exp(-2j * np.pi * drift)
-    # Much jitter needs a long average and a wandering clock a short one: take the one that best predicts each stamp.
-    sums = (size * ndimage.uniform_filter1d(turns, size, mode="constant") for size in (3, 15, 61, 241))
-    best = max(sums, key=lambda total: np.cos(np.angle((total - turns) * turns.conj())).sum())
-    return drift + np.unwrap(np.angle(best)) / (2 * np.pi)
-
-
-def _movable(slots: Array, position: Array, start: int, way: int) -> list[int]:
-    """Return the rows that have to move one slot this way to free `start`, if none of the others is on time."""
-    rows = [start]
-    while 0 <= (beyond := rows[-1] + way) < len(slots) and len(rows) <= LONGEST_GAP:
-        if way * (slots[beyond] - slots[rows[-1]]) > 1:
-            return rows
-        if abs(position[beyond] - slots[beyond]) < 0.1:
-            break
-        rows.append(beyond)
-    return []
-
-
-def _follows_clock(times: list[Array], slots: list[Array], step: float) -> bool:
-    """Tell whether most rows lie one slot apart, at a rate that stays the same throughout."""
-    advance = np.concatenate([np.diff(slot) for slot in slots])
-    errors = [stamps / step - slot for stamps, slot in zip(times, slots, strict=True)]
-    slip = np.concatenate([np.abs(error[20:] - error[:-20]) if len(error) > 20 else [0.0] for error in errors])
-    scatter = np.concatenate([np.abs(np.diff(error)) for error in errors])
-    new = advance[np.concatenate([np.diff(stamps) for stamps in times]) > 0]
-    steady = np.quantile(slip, 0.95) < 0.8 + 12 * np.median(scatter) and np.median(scatter) < 0.3
-    return bool(steady and np.mean(new == 1) > 0.55 and np.mean(new == 0) < 0.1 and len(times) <= 2 + len(new) / 10)
-
-
-def _round_step(times: list[Array], slots: list[Array]) -> float:
-    """Return the shortest decimal that the stamps cannot tell from their mean step."""
-    span = sum(slot[-1] - slot[0] for slot in slots)
-    step = float(sum(stamps[-1] - stamps[0] for stamps in times) / span)
-    jitter = sum(
-        np.quantile(np.abs(np.diff(stamps) - step * np.diff(slot)), 0.9) + np.spacing(np.abs(stamps).max())
-        for stamps, slot in zip(times, slots, strict=True)
-        if len(stamps) > 1
-    )
-    return _shortest(step, min(2 * jitter / span, 0.02 * step) + 1e-7 * step)
-
-
-def _shortest(value: float, doubt: float) -> float:
+def shortest_decimal(value: float, doubt: float) -> float:
     """Round a step, or else its rate (1/60 s), to as few digits as `doubt` allows."""
     options = (o for digits in range(17) for o in (float(f"{value:.{digits}e}"), 1 / float(f"{1 / value:.{digits}e}")))
     decimal = next(o for digits in range(17) if abs((o := float(f"{value:.{digits}e}")) - value) <= doubt)
     return decimal if decimal == float(f"{value:.3e}") else next(o for o in options if abs(o - value) <= doubt)
-
-
-def _describe(times: list[Array], slots: list[Array], step: float, copies: int) -> list[str]:
-    advance = np.concatenate([np.diff(slot) for slot in slots])
-    errors = np.concatenate([np.diff(stamps) for stamps in times]) / step - advance
-    notes = []
-    if (jitter := np.abs(errors).max()) > _SLIGHT_JITTER:
-        notes.append(f"The time steps jitter by up to {100 * jitter:.0f} %; each row went unchanged to its grid point.")
-    if repeats := copies + np.count_nonzero(advance == 0):
-        notes.append(f"{repeats} time stamp(s) were repeated, and the last row of each was kept.")
-    return notes
-
-
-def _interpolate(t: Array, y: Array, u: Array, order: Array, Ts: float | None, held: bool, notes: list[str]) -> Grid:
-    steps = np.diff(t[order])
-    low, high = np.quantile(steps[steps > 0], [0.1, 0.9])
-    if Ts is None and high > 5 * low:
-        raise ValueError(
-            f"The time stamps follow no clock: their steps range from {low:.3g} s to {high:.3g} s and beyond. "
-            "Give the sample time Ts= at which to interpolate the signals."
-        )
-    longest = (LONGEST_GAP + 1.5) * max(_usual_step(steps), high, Ts or 0)
-    inner = steps[np.abs(steps) <= longest]
-    step = Ts or _shortest(inner.mean(), 0.02 * inner.mean())
-    if inner.sum() / step > 1000 * len(t):
-        raise ValueError(f"Ts = {step:g} s is far below the steps of the time stamps. Check it, and time_unit=.")
-    runs = []
-    for rows in np.split(order, 1 + np.flatnonzero((steps > longest) | (steps < -3.5 * high))):
-        rows = rows[np.argsort(t[rows], kind="stable")]
-        stamps = t[rows] - t[rows[0]]
-        grid = step * np.arange(int(stamps[-1] / step + 1e-9) + 1)
-        outputs, inputs = (np.column_stack([np.interp(grid, stamps, x) for x in signal[rows].T]) for signal in (y, u))
-        if held:
-            # Each change of level moves to the nearest grid point.
-            inputs = u[rows[np.searchsorted(stamps, grid + step / 2) - 1]]
-        runs.append(Run(float(t[rows[0]]), outputs, inputs))
-    how = "the outputs were interpolated and the inputs held" if held else "the signals were interpolated"
-    return Grid(step, runs, [*notes, f"The time stamps are irregular, so {how}."])

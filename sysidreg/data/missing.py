@@ -10,26 +10,32 @@ from .grid import LONGEST_GAP, Run
 
 # A stretch between two gaps is kept if it has this many samples.
 _SHORTEST_RUN = 10
+# The order of the ARX model that fills gaps. It covers a few modes and a short dead time.
 _ORDER = 8
+# With too few whole rows, the model and the missing values are fitted in turn this often.
 _PASSES = 6
+# An input with at most this many values switches between levels.
 _FEW_LEVELS = 10
 # The model that fills the gaps is fitted to at most this many rows.
 _FIT_ROWS = 5000
+# Directions of its regressors that are this much weaker than the strongest are rounding errors.
+_NEGLIGIBLE = 1e-8
+# Its noise is at least this share of an output's deviation, so that exact data get finite weights.
+_LEAST_NOISE = 1e-4
 
 
 def mend(runs: list[Run], step: float, held: bool) -> tuple[list[Run], list[str]]:
     """Return runs without NaN, and sentences that say what was done."""
     pieces = []
-    for t0, y, u in runs:
-        if np.isfinite(y).all() and np.isfinite(u).all():
-            pieces.append(Run(t0, y, u))
+    for run in runs:
+        if _is_whole(run):
+            pieces.append(run)
             continue
-        known = np.isfinite(np.hstack([y, u]))
+        known = np.isfinite(np.hstack([run.y, run.u]))
         gap = ndimage.binary_opening(~known, np.ones((LONGEST_GAP + 1, 1))).any(axis=1)
         for (rows,) in ndimage.find_objects(ndimage.label(~gap)[0]):
             if len(whole := rows.start + np.flatnonzero(known[rows].all(axis=1))):
-                kept = slice(whole[0], whole[-1] + 1)
-                pieces.append(Run(t0 + kept.start * step, y[kept], u[kept]))
+                pieces.append(run.cut(slice(whole[0], whole[-1] + 1), step))
     if len(pieces) > 1:
         shortest = min(_SHORTEST_RUN, max(len(piece.y) for piece in pieces))
         pieces = [piece for piece in pieces if len(piece.y) >= shortest]
@@ -41,21 +47,30 @@ def mend(runs: list[Run], step: float, held: bool) -> tuple[list[Run], list[str]
             "time=False and Ts=."
         )
 
-    notes, mended, filled = [], [], 0
-    for t0, y, u in pieces:
-        if not (np.isfinite(y).all() and np.isfinite(u).all()):
-            filled += int(np.sum(~np.isfinite(np.hstack([y, u])).all(axis=1)))
+    notes, mended, estimated = [], [], 0
+    for run in pieces:
+        if not _is_whole(run):
+            signals, ny = np.hstack([run.y, run.u]), run.y.shape[1]
+            estimated += int(np.sum(~np.isfinite(signals).all(axis=1)))
+            filled = ~np.isfinite(run.y) | (False if run.filled is None else run.filled)
             with single_blas_thread():
-                y, u = np.hsplit(_filled(np.hstack([y, u]), y.shape[1], held), [y.shape[1]])
-        mended.append(Run(t0, y, u))
-    if filled:
-        notes.append(f"{filled} missing or dropped sample(s) were estimated from the samples around them.")
+                y, u = np.hsplit(_filled(signals, ny, held), [ny])
+            run = run._replace(y=y, u=u, filled=filled)
+        mended.append(run)
+    if estimated:
+        notes.append(f"{estimated} missing or dropped sample(s) were estimated from the samples around them.")
+    if count := sum(np.count_nonzero(run.filled) for run in mended if run.filled is not None):
+        notes.append(f"{count} output value(s) are marked in .filled, and do not count as measured.")
     if len(pieces) > 1:
         starts = ", ".join(f"{piece.t0:.10g}" for piece in pieces[:5]) + (", ..." if len(pieces) > 5 else "")
         notes.append(f"Gaps or jumps in time cut the record into {len(pieces)} experiments, from t = {starts}.")
     if left < total:
         notes.append(f"{total - left} sample(s) at the ends, in long gaps or stranded between them were left out.")
     return mended, notes
+
+
+def _is_whole(run: Run) -> bool:
+    return bool(np.isfinite(run.y).all() and np.isfinite(run.u).all())
 
 
 def _filled(signals: Array, ny: int, held: bool) -> Array:
@@ -66,7 +81,8 @@ def _filled(signals: Array, ny: int, held: bool) -> Array:
     for i in range(ny, signals.shape[1] if held else ny):
         if unknown[:, i].any() and (steps := _on_levels(estimate[:, i], ~unknown[:, i])) is not None:
             estimate[:, i], unknown[:, i] = steps, False
-    return _estimated(estimate, unknown, ny)
+    # The straight lines span just the measured range, and nothing shows that the plant ever left it.
+    return np.clip(_estimated(estimate, unknown, ny), line.min(axis=0), line.max(axis=0))
 
 
 def _on_levels(estimate: Array, known: Array) -> Array | None:
@@ -110,23 +126,35 @@ def _estimated(start: Array, unknown: Array, ny: int) -> Array:
     for _ in range(1 if enough else _PASSES):
         normal, gradient = sparse.diags_array(pull), pull * (z[row, channel] - first)
         for output in np.flatnonzero(np.ptp(start[:, :ny], axis=0)).tolist():
-            weights, level = _error_filter(z[fitted[:, None] - lags], output, ny)
-            errors = sum(z[touched - i] @ weights[i] for i in lags) - level
-            A = sparse.csc_array((weights[lag, channel[column]], (equation, column)), (len(touched), len(row)))
-            normal, gradient = normal + A.T @ A, gradient + A.T @ errors
+            weights, errors, trust = _prediction_errors(
+                z[fitted[:, None] - lags], z[touched[:, None] - lags], output, ny
+            )
+            slopes = trust[equation] * weights[lag, channel[column]]
+            A = sparse.csc_array((slopes, (equation, column)), (len(touched), len(row)))
+            normal, gradient = normal + A.T @ A, gradient + A.T @ (trust * errors)
         z[row, channel] -= spsolve(normal.tocsc(), gradient)
     estimate = start.copy()
     estimate[row, channel] += scale[channel] * (z[row, channel] - first)
     return estimate
 
 
-def _error_filter(windows: Array, output: int, ny: int) -> tuple[Array, float]:
-    """Return the weights (lags, channels) and the level that turn windows into prediction errors of unit variance."""
-    used = np.zeros(windows.shape[1:], dtype=bool)
+def _prediction_errors(fitted: Array, touched: Array, output: int, ny: int) -> tuple[Array, Array, Array]:
+    """Fit an ARX model to windows (rows, lags, channels), and apply it to those that touch a gap.
+
+    Returns the weights (lags, channels) that turn a window into its prediction error, the errors of the `touched`
+    windows, and the inverse of their standard deviations. These include the uncertainty of the model, so that it
+    has no say where the signals do what they never did elsewhere, as at the only step of a record.
+    """
+    used = np.zeros(fitted.shape[1:], dtype=bool)
     used[1:, output] = used[:, ny:] = True
-    X, y = np.column_stack([windows[:, used], np.ones(len(windows))]), windows[:, 0, output]
-    theta = np.linalg.lstsq(X, y, rcond=1e-8)[0]
-    deviation = np.std(y - X @ theta) + 1e-4
+    X, at_gaps = (np.column_stack([windows[:, used], np.ones(len(windows))]) for windows in (fitted, touched))
+    left, singular, right = np.linalg.svd(X, full_matrices=False)
+    root = right.T / np.maximum(singular, _NEGLIGIBLE * singular[0])
+    theta = root @ ((singular > _NEGLIGIBLE * singular[0]) * (left.T @ fitted[:, 0, output]))
+    deviation = np.std(fitted[:, 0, output] - X @ theta) + _LEAST_NOISE
     weights = np.zeros(used.shape)
     weights[0, output], weights[used] = 1, -theta[:-1]
-    return weights / deviation, theta[-1] / deviation
+    # Without noise the lags are collinear, and the start of a gap's values strays from them. That is no new excitation.
+    spread = right.T / np.maximum(singular, deviation * np.sqrt(len(X)))
+    leverage = np.sum((at_gaps @ spread) ** 2, axis=1)
+    return weights, touched[:, 0, output] - at_gaps @ theta, 1 / (deviation * np.sqrt(1 + leverage))

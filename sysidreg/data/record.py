@@ -9,9 +9,8 @@ from ..checks import Array, one_of, sample_time, whole_number
 from ..display import html_table, html_text
 from ..plots.signals import plot_signals
 from ..plots.style import with_unit
-from . import export, filtering, sources
+from . import export, filtering, sources, timing
 from .base import Record, merge
-from .grid import Grid, Run
 from .readers.files import read_table
 from .signals import as_matrix, channel_levels, channel_names, channel_units, require_finite
 from .trend import detrend, retrend
@@ -35,6 +34,8 @@ class iddata(Record):
         Samples in one period of a periodic input. The input before the record is then taken to repeat it.
     past : float or array_like, optional
         The level at which the input rested before the record. Left out, the past is unknown.
+    filled : array_like of bool, optional
+        True for outputs that were not measured, (N,) or (N, ny). They have no weight in an estimate or a score.
 
     Examples
     --------
@@ -60,6 +61,7 @@ class iddata(Record):
         intersample: str = "zoh",
         period: int | None = None,
         past: Any = None,
+        filled: Any = None,
     ) -> None:
         outputs, inputs = as_matrix(y, "y"), as_matrix(u, "u")
         _require_matching_rows(outputs, inputs)
@@ -80,6 +82,7 @@ class iddata(Record):
             trend=None,
             _y=outputs,
             _u=inputs,
+            _filled=_checked_marks(filled, outputs),
             _start=0,
             _parts=(),
         )
@@ -100,21 +103,28 @@ class iddata(Record):
         """Take columns of a pandas DataFrame.
 
         Jitter, repeated stamps and dropped rows are put on a regular grid with a warning. A long gap, or a change
-        in a column "experiment", starts a new experiment.
+        in a column "experiment", starts a new experiment. Channels may have time columns of their own, or be the
+        tags of a long table of time, tag and value.
 
         Parameters
         ----------
         inputs, outputs : str, int or sequence of them
             Names, or positions from 0. Left out, the columns called u, u1, ... and y, y1, ...
-        time : str, int or False, optional
+        time : str, int, dict or False, optional
             The column of numbers or dates that gives the sample time. Left out, it is a column or index whose
-            name, unit or dates mark it as the time. False takes the rows as evenly spaced.
+            name, unit or dates mark it as the time. A dict gives each channel its own. False takes the rows as evenly
+            spaced.
         Ts : float, optional
             The sample time in seconds.
         time_unit, date_format : str, optional
             The unit of the time column, such as "ms", or the `strptime` format of its dates.
+        time_zone : str, optional
+            The zone of dates in local time, such as "Europe/Berlin". It is needed where the clocks change.
         missing : {"raise", "fill"}
             Whether missing values are an error, or are treated as by `misdata`.
+        missing_values : number, str, sequence of them or False, optional
+            What the logger writes when it has no value, beside usual codes such as -9999 and the rows that a
+            quality column calls bad. False takes every number as it is.
         **options
             The keywords of `iddata`.
 
@@ -141,7 +151,7 @@ class iddata(Record):
         Ts: float | None = None,
         **options: Any,
     ) -> "iddata":
-        """Read delimited text, an .xlsx workbook or a MATLAB file.
+        """Read delimited text, an .xlsx workbook, or a MATLAB, LabVIEW or Parquet file.
 
         The arguments are those of `from_frame`, and `sheet`, `decimal` and `encoding` as in `read_table`.
         A MATLAB iddata object brings its own inputs and outputs.
@@ -197,7 +207,8 @@ def misdata(y: Any, u: Any, Ts: float | None = None, **options: Any) -> iddata:
     """Build a record from signals in which NaN marks missing samples, and warn of what was done.
 
     Gaps of up to ten samples are estimated with an ARX model of the record, and steps in the input stay sharp.
-    Longer gaps start a new experiment. The arguments are those of `iddata`.
+    The outputs among them are marked in `filled`. Longer gaps start a new experiment. An input with only occasional
+    values is held between them, and such an output sets the sample time. The arguments are those of `iddata`.
 
     Examples
     --------
@@ -212,7 +223,7 @@ def misdata(y: Any, u: Any, Ts: float | None = None, **options: Any) -> iddata:
     sources.require_same_index(y, u)
     names = {"output_names": sources.pandas_names(y, outputs.shape[1])}
     names |= {"input_names": sources.pandas_names(u, inputs.shape[1])}
-    grid = Grid(sample_time(Ts) or 0.0, [Run(0.0, outputs, inputs)], [])
+    grid = timing.without_stamps(outputs, inputs, 0.0, sample_time(Ts), sources.is_held(options))
     return merge(*(iddata(**arguments) for arguments in sources.grid_arguments(grid, names | options)))
 
 
@@ -220,6 +231,15 @@ def require_iddata(data: Any) -> iddata:
     if not isinstance(data, iddata):
         raise TypeError(f"data must be an iddata, not {type(data).__name__}. Build one with sr.iddata(y, u, Ts).")
     return data
+
+
+def _checked_marks(filled: Any, y: Array) -> Array | None:
+    if filled is None:
+        return None
+    marks = np.asarray(filled)
+    if marks.dtype != bool or marks.shape not in (y.shape, y.shape[:1]):
+        raise ValueError(f"filled must hold True or False for each sample, in the shape {y.shape} or {y.shape[:1]}.")
+    return np.broadcast_to(marks.reshape(len(y), -1), y.shape).copy() if marks.any() else None
 
 
 def _require_matching_rows(y: Array, u: Array) -> None:

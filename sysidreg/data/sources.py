@@ -8,13 +8,17 @@ import control as ct
 import numpy as np
 
 from ..checks import Array, one_of, sample_time, warn
-from .grid import Grid, Run, regrid
+from . import timing
+from .clock import regrid
+from .grid import Grid
 from .missing import mend
-from .readers import stamps
-from .readers.columns import column_numbers, find_columns, listing, name_and_unit, stated_sample_time
+from .readers.columns import ROLE_NAMES, column_numbers, filled_label, find_columns, listing, name_and_unit
+from .readers.quality import checked_numbers
+from .readers.stamps import TimeOptions
+from .readers.tags import side_by_side
 from .signals import require_finite
 
-_ROLE_NAMES = {"inputs": r"(?i)(u|inputs?)[_(]?\d*\)?", "outputs": r"(?i)(y|outputs?)[_(]?\d*\)?"}
+_FILL = "Pass missing='fill' to fill short gaps, cut at long ones, and hold inputs that are logged on change."
 
 
 def pandas_names(signal: Any, count: int) -> list[str] | None:
@@ -39,7 +43,9 @@ def frame_arguments(
     *,
     time_unit: str | None = None,
     date_format: str | None = None,
+    time_zone: str | None = None,
     missing: str = "raise",
+    missing_values: Any = None,
     **options: Any,
 ) -> Iterator[dict[str, Any]]:
     """Pick signals, names, units and timing from a DataFrame, for each of its experiments."""
@@ -48,26 +54,50 @@ def frame_arguments(
     if len(frame) < 2:
         raise ValueError(f"The table has {len(frame)} row(s), too few for a record. Samples go in rows.")
     Ts, fill = sample_time(Ts), one_of(missing, "missing", ("raise", "fill")) == "fill"
+    if (wide := side_by_side(frame, inputs, outputs, time)) is not frame:
+        frame, time = wide, None
     ys, us = _role(frame, outputs, "outputs"), _role(frame, inputs, "inputs")
     for column in set(ys) & set(us):
         warn(f"The column {str(frame.columns[column])!r} is both an input and an output.")
-    y, u = (np.column_stack([column_numbers(frame, i) for i in columns]) for columns in (ys, us))
-    t = _time(frame, time, Ts, ys + us, time_unit, date_format)
-    for role, values, columns in (("output", y, ys), ("input", u, us)):
-        labels = [str(frame.columns[i]) for i in columns]
-        if not fill:
-            require_finite(values, role, labels, "Pass missing='fill' to fill short gaps and cut at long ones.")
-        options = _channel_labels(frame, columns, role) | options
+    values, remarks = zip(*(checked_numbers(frame, i, missing_values) for i in ys + us), strict=True)
+    notes = [note for remark in remarks for note in remark]
+    if notes and not fill:
+        raise ValueError(
+            f"{' '.join(notes)} Pass missing='fill' to treat these values as missing, or missing_values=False to "
+            "take them as they are."
+        )
+    times = timing.channel_times(frame, ys + us, time, Ts, TimeOptions(time_unit, date_format, time_zone))
+    for number, column in enumerate([] if fill else ys + us):
+        t, x = times[number % len(times)] if times else None, values[number]
+        if not np.isfinite(x).all():
+            # Below the end of a channel, both its time and its value are empty.
+            x = x if t is None else np.where(np.isnan(t) & np.isnan(x), 0, x)
+            require_finite(x[:, None], "output" if number < len(ys) else "input", [str(frame.columns[column])], _FILL)
+    y, u = np.column_stack(values[: len(ys)]), np.column_stack(values[len(ys) :])
+    options = _channel_labels(frame, ys, "output") | _channel_labels(frame, us, "input") | options
     if "past" in frame.attrs:
         options = {"past": [frame.attrs["past"].get(frame.columns[i], np.nan) for i in us]} | options
     options = frame.attrs.get("options", {}) | options
 
-    for rows in _experiments(frame, ys + us):
-        if t is None:
-            grid = Grid(Ts or _stated_step(frame) or 0.0, [Run(0.0, y[rows], u[rows])], [])
+    held, filled = is_held(options), _marked_as_filled(frame, ys)
+    for rows in timing.experiment_rows(frame, ys + us):
+        if times:
+            grid = timing.with_stamps([t[rows] for t in times], y[rows], u[rows], Ts, fill, time is None, held)
         else:
-            grid = _on_grid(t[rows], y[rows], u[rows], Ts, fill, time is None, is_held(options))
-        yield from grid_arguments(grid, options)
+            start, step = timing.stated_timing(frame)
+            grid = timing.without_stamps(y[rows], u[rows], start, Ts or step, held)
+        exported = {"filled": filled[rows]} if filled is not None and not (grid.notes or notes) else {}
+        yield from grid_arguments(grid._replace(notes=notes + grid.notes), exported | options)
+        notes = []
+
+
+def _marked_as_filled(frame: Any, ys: list[int]) -> Array | None:
+    """Return the marks that `to_frame` writes beside a record with filled outputs."""
+    labels = [str(label) for label in frame.columns]
+    marks = [filled_label(labels[i]) for i in ys]
+    if not set(marks) <= set(labels):
+        return None
+    return np.column_stack([column_numbers(frame, labels.index(mark)) == 1 for mark in marks])
 
 
 def grid_arguments(grid: Grid, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -76,12 +106,16 @@ def grid_arguments(grid: Grid, options: dict[str, Any]) -> Iterator[dict[str, An
     if grid.notes or notes:
         opening = [f"The record is on a regular grid with Ts = {grid.step:.6g} s."] if grid.step else []
         warn(" ".join(opening + grid.notes + notes))
-    first = grid.runs[0].t0
+    first, options = grid.runs[0].t0, dict(options)
+    # Marks that came with the rows hold only while the rows stay as they are.
+    marks = options.pop("filled", None)
     for run in runs:
         # What the user says of the start holds for the first row, not after a gap.
-        start = {"t0": options["t0"] + run.t0 - first if "t0" in options else run.t0}
-        start |= {} if run is runs[0] and run.t0 == first else {"past": None}
-        yield options | start | {"y": run.y, "u": run.u, "Ts": grid.step or None}
+        start: dict[str, Any] = {"t0": options["t0"] + run.t0 - first if "t0" in options else run.t0}
+        if not (run is runs[0] and run.t0 == first and options.get("past") is not None):
+            start["past"] = run.past if run.past is None or np.isfinite(run.past).all() else None
+        filled = marks if run.filled is None and np.shape(marks) == run.y.shape else run.filled
+        yield options | start | {"y": run.y, "u": run.u, "Ts": grid.step or None, "filled": filled}
 
 
 def is_held(options: dict[str, Any]) -> bool:
@@ -109,9 +143,7 @@ def _role(frame: Any, selection: Any, role: str) -> list[int]:
     """Find the inputs or outputs. Left out, they are those that the file names as such."""
     if selection is None:
         names = [name_and_unit(str(label))[0] for label in frame.columns]
-        selection = frame.attrs.get(role) or [
-            i for i, name in enumerate(names) if re.fullmatch(_ROLE_NAMES[role], name)
-        ]
+        selection = frame.attrs.get(role) or [i for i, name in enumerate(names) if re.fullmatch(ROLE_NAMES[role], name)]
         if not selection:
             raise ValueError(f"Say which columns are the inputs= and the outputs=. The columns are {listing(frame)}.")
     return find_columns(frame, selection)
@@ -125,64 +157,3 @@ def _channel_labels(frame: Any, columns: list[int], role: str) -> dict[str, Any]
     if len(set(names)) < len(names):
         names = tuple(f"{name} {column}" for name, column in zip(names, columns, strict=True))
     return {f"{role}_names": names, f"{role}_units": units}
-
-
-def _time(frame: Any, time: Any, Ts: float | None, taken: list[int], *how: str | None) -> Array | None:
-    """Return the seconds of the column `time`, or of a column or index that is plainly the time."""
-    if time is False:
-        return None
-    if time is not None and (time != frame.index.name or time in frame.columns):
-        column, *others = find_columns(frame, time)
-        if others:
-            raise ValueError("time= takes one column. Give the time of day: a date beside it is read with it.")
-        return stamps.seconds(frame, column, *how)
-    for table, used in ((frame, taken), (frame.index.to_frame(index=False), [])):
-        if (found := 0 if time is not None and table is not frame else stamps.time_column(table, used)) is not None:
-            twins = table.loc[:, table.columns == table.columns[found]]
-            if not all(column.equals(table.iloc[:, found]) for _, column in twins.items()):
-                warn("The table has several time columns that differ. The first was used: choose with time=.")
-            try:
-                return stamps.seconds(table, found, *how)
-            except ValueError:
-                # A column that nobody asked for must not stand in the way of a given sample time.
-                if Ts is None:
-                    raise
-    return None
-
-
-def _stated_step(frame: Any) -> float | None:
-    """Return the sample time that a MATLAB file states, or a column that is filled in its first row only."""
-    lone = [i for i in np.flatnonzero(frame.iloc[1].isna()) if frame.iloc[1:, i].isna().all()]
-    numbers = {str(frame.columns[i]): frame.iloc[0, i] for i in lone if frame.dtypes.iloc[i].kind == "f"}
-    return frame.attrs.get("Ts") or stated_sample_time(numbers)
-
-
-def _on_grid(t: Array, y: Array, u: Array, Ts: float | None, fill: bool, guessed: bool, held: bool) -> Grid:
-    stamped = np.isfinite(t)
-    if not stamped.all():
-        if not fill or stamped.sum() < 2:
-            raise ValueError(
-                f"The time stamp of sample {np.argmin(stamped)} is missing. Pass missing='fill' to treat such rows "
-                "as dropped, or time=False and Ts= to do without the stamps."
-            )
-        t, y, u = t[stamped], y[stamped], u[stamped]
-    step, runs, notes = regrid(t, y, u, Ts, held)
-    if not stamped.all():
-        notes.append(f"{np.count_nonzero(~stamped)} row(s) without a time stamp were left out.")
-    if Ts is not None and abs(Ts / step - 1) > 0.02:
-        conflict = f"Ts = {Ts:g} s contradicts the time stamps, which are {step:.6g} s apart"
-        if not guessed:
-            raise ValueError(f"{conflict}. Leave Ts out, and use time_unit= or data.resample(Ts={Ts:g}).")
-        notes.append(f"{conflict}; pass time=False if they are wrong, or resample the record if they are right.")
-        runs = [run._replace(t0=run.t0 * Ts / step) for run in runs]
-    return Grid(Ts or step, runs, notes)
-
-
-def _experiments(frame: Any, taken: list[int]) -> list[slice]:
-    """Cut the rows wherever a column called "experiment" changes."""
-    edges = [0, len(frame)]
-    for index, label in enumerate(frame.columns):
-        if str(label).casefold() == "experiment" and index not in taken:
-            numbers = frame.iloc[:, index].ffill().factorize()[0]
-            edges[1:-1] = 1 + np.flatnonzero(np.diff(numbers))
-    return list(map(slice, edges, edges[1:]))

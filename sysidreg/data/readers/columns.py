@@ -1,13 +1,15 @@
 """The columns of a table: their names and units, finding them, and the numbers in them."""
 
 import contextlib
+import numbers
 import re
 import unicodedata
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...checks import Array
+from ...checks import Array, warn
 from ..signals import positions
 
 SECONDS_PER_UNIT = {
@@ -24,12 +26,61 @@ UNIT = re.compile(
     r"|[nuµμmckMG]?(?:s|m|g|l|L|V|A|W|N|Nm|J|K|C|Pa|bar|Hz|rad|Ohm|Ω)[23²³]?(?:/\w+(?:\^\d)?)?"
 )
 MISSING = re.compile(r"(?i)|-+|[-+]?nan|n/?a|null|none|#[\w/]+[!?]|#n/a|#nv")
+# What historians and instruments write in place of a value that they could not get.
+FAULT = re.compile(
+    r"(?i)bad(?: input| value)?|no (?:data|sample|result)|(?:comm|unit|calc) fail(?:ed)?|i/o timeout|intf shut"
+    r"|shutdown|scan off|not connect(?:ed)?|pt created|(?:over|under) ?range"
+)
+ROLE_NAMES = {"inputs": r"(?i)(u|inputs?)[_(]?\d*\)?", "outputs": r"(?i)(y|outputs?)[_(]?\d*\)?"}
+_STEP_NAMES = re.compile(r"ts|dt|[tx]?inc(rement)?|deltat|(sample|sampling)(time|interval|period)")
+_RATE_NAMES = re.compile(r"fs|(sample|sampling)(rate|frequency)")
+_HERTZ_PER_UNIT = {"": 1.0, "hz": 1.0, "sa/s": 1.0, "khz": 1e3, "ksa/s": 1e3, "msa/s": 1e6}
 _SWITCHES = {"true": "1", "on": "1", "false": "0", "off": "0"}
 # Numbers in which this mark can only be the decimal one. 1,234 and 1.234 are left open.
 DECIMAL_PROOF = {
     mark: re.compile(rf"[-+]?(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)(?:\d+(?:[{other} ']\d{{3}})*)?[{mark}]\d+(?:[eE].+)?")
     for mark, other in (".,", ",.")
 }
+
+
+class Request(NamedTuple):
+    """The columns that the user has asked for, which decide what is read of a file."""
+
+    # Folded, as `folded` does.
+    names: frozenset[str]
+    # Whether some are given by position, or none is given.
+    positional: bool
+    # Whether some are left to be found by their usual names, u and y.
+    usual: bool
+
+    @classmethod
+    def of(cls, selections: Iterable[Any]) -> "Request":
+        entries = [
+            entry
+            for selection in selections
+            for entry in (
+                [*selection, *selection.values()]
+                if isinstance(selection, Mapping)
+                else np.ravel(np.array(selection, dtype=object))
+            )
+        ]
+        names = frozenset(folded(entry) for entry in entries if isinstance(entry, str))
+        positional = not entries or not all(entry is None or isinstance(entry, str) for entry in entries)
+        return cls(names, positional, not names or any(entry is None for entry in entries[:2]))
+
+    def asks_for(self, label: str) -> bool:
+        usual = self.usual and any(re.fullmatch(form, name_and_unit(label)[0]) for form in ROLE_NAMES.values())
+        return usual or not self.names.isdisjoint(spellings(label))
+
+
+def spellings(label: str) -> set[str]:
+    """Return the folded names that a label answers to: with its unit, and without."""
+    return {folded(label), folded(name_and_unit(label)[0])}
+
+
+def words(name: str) -> list[str]:
+    """Split a name at signs, spaces and inner capitals, into words in lower case."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def name_and_unit(label: str) -> tuple[str, str]:
@@ -46,19 +97,24 @@ def name_and_unit(label: str) -> tuple[str, str]:
     return label, ""
 
 
+def filled_label(label: str) -> str:
+    """Return the label of the column in which an export marks the filled samples of an output."""
+    return f"filled {name_and_unit(label)[0]}"
+
+
 def is_unit(text: str) -> bool:
     return text.casefold() in SECONDS_PER_UNIT or bool(UNIT.fullmatch(text))
 
 
 def stated_sample_time(constants: dict[str, float | None]) -> float | None:
-    """Return the sample time that a lone number called Ts, dt or fs states."""
+    """Return the sample time that a lone number called Ts, dt, increment, fs, sample rate or the like states."""
     for label, number in constants.items():
-        name, unit = (part.casefold() for part in name_and_unit(label))
+        name, unit = map(folded, name_and_unit(label))
         if number is not None and 0 < number < np.inf:
-            if name in ("ts", "dt") and (unit or "s") in SECONDS_PER_UNIT:
+            if _STEP_NAMES.fullmatch(name) and (unit or "s") in SECONDS_PER_UNIT:
                 return number * SECONDS_PER_UNIT[unit or "s"]
-            if name == "fs" and unit in ("", "hz"):
-                return 1 / number
+            if _RATE_NAMES.fullmatch(name) and unit in _HERTZ_PER_UNIT:
+                return 1 / (number * _HERTZ_PER_UNIT[unit])
     return None
 
 
@@ -81,7 +137,7 @@ def find_columns(frame: Any, selection: Any) -> list[int]:
         else:
             names = [name_and_unit(label)[0] for label in labels]
             found = [i for i, name in enumerate(names) if name == entry] or [
-                i for i, pair in enumerate(zip(labels, names, strict=True)) if folded(entry) in map(folded, pair)
+                i for i, label in enumerate(labels) if folded(entry) in spellings(label)
             ]
             if len(found) > 1:
                 raise ValueError(f"Several columns are called {entry!r}. Select one by its position: {found}.")
@@ -89,25 +145,30 @@ def find_columns(frame: Any, selection: Any) -> list[int]:
     return positions(entries, labels, "column")
 
 
-def column_numbers(frame: Any, index: int) -> Array:
-    """Return a column as floats, with NaN for missing values. Numbers that are stored as text are converted."""
-    import pandas as pd
+def column_numbers(frame: Any, index: int, ignored: Array | None = None) -> Array:
+    """Return a column as floats, with NaN for missing values. Numbers that are stored as text are converted.
 
+    The `ignored` rows may hold any text.
+    """
     column, label = frame.iloc[:, index], str(frame.columns[index])
     if column.dtype.kind in "cmM":
         raise ValueError(f"The column {label!r} holds {column.dtype}, not real numbers.")
+    if doubt := frame.attrs.get("doubtful", {}).get(label):
+        _question_dots(label, *doubt)
     if column.dtype.kind in "biuf":
         return column.to_numpy(dtype=float, na_value=np.nan)
+    column = column if ignored is None else column.mask(ignored)
     if frame.attrs.get("decimal") != ",":
         # A column that is text only because of a few cells such as "NaN" needs no closer look.
         with contextlib.suppress(TypeError, ValueError):
             return column.to_numpy(dtype=float, na_value=np.nan)
-    codes, cells = pd.factorize(column)
-    texts = [plain(str(cell)) for cell in cells]
-    mark = _decimal_mark(texts, label, frame.attrs.get("decimal"))
+    codes, cells = column.factorize()
+    # A cell that holds a number is that number, whatever the text in other cells looks like.
+    texts = {code: plain(str(cell)) for code, cell in enumerate(cells) if not isinstance(cell, numbers.Real)}
+    values = np.array([np.nan if code in texts else cell for code, cell in enumerate(cells)] + [np.nan], dtype=float)
+    mark = _decimal_mark(list(texts.values()), label, frame.attrs.get("decimal"))
     grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{'.' if mark == ',' else ','} ']\d{{3}})+(?=[{mark}]|$)")
-    values = np.full(len(texts) + 1, np.nan)
-    for code, text in enumerate(texts):
+    for code, text in texts.items():
         if whole := grouped.match(text):
             text = re.sub(r"[., ']", "", whole[0]) + text[whole.end() :]
         try:
@@ -117,9 +178,30 @@ def column_numbers(frame: Any, index: int) -> Array:
                 continue
             raise ValueError(
                 f"The column {label!r} holds {cells[code]!r} at sample {np.argmax(codes == code)}, not a number. "
-                "Correct the cell, or empty it and pass missing='fill'."
+                "Correct the cell, or name it in missing_values= and pass missing='fill'."
             ) from None
     return values[codes]
+
+
+def doubtful_dots(column: Any) -> tuple[str, bool] | None:
+    """Look at a column of text in which each dot could separate thousands.
+
+    Returns one such cell, and whether the column speaks for thousands: a program that writes 1.500 for one and a half
+    does not write 995 without decimals.
+    """
+    cells = column.dropna().astype("string[pyarrow]").str.strip()
+    dotted = cells[cells.str.contains(".", regex=False)]
+    if dotted.empty or not dotted.str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}").all():
+        return None
+    bare = cells.str.fullmatch(r"[-+]?\d{1,3}").any()
+    return dotted.iloc[0], bool(bare and dotted.str.endswith("0").any())
+
+
+def _question_dots(label: str, cell: str, likely: bool) -> None:
+    remedy = "Pass decimal=',' if it separates thousands, and otherwise decimal='.'."
+    if likely:
+        raise ValueError(f"The dot in {cell} (column {label!r}) may be a decimal mark or separate thousands. {remedy}")
+    warn(f"The dot in {cell} (column {label!r}) was taken as a decimal mark. {remedy}")
 
 
 def plain(cell: str) -> str:

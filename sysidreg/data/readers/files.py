@@ -1,22 +1,27 @@
-"""Opening text files, workbooks and MATLAB files as tables."""
+"""Opening a file as a table, whichever program wrote it."""
 
 import os
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
-
-import numpy as np
 
 from ...checks import one_of, warn
 from ..signals import positions
-from . import matlab
-from .columns import find_columns, folded, listing
-from .text import parse_table
+from . import labview, matlab, parquet, workbook
+from .columns import Request, find_columns, listing
+from .tags import side_by_side
+from .text import clean_lines, parse_table
 
 # Text takes about five times its size in memory while it is read.
-_LARGEST_TEXT = 2_000_000_000
+LARGEST_TEXT = 2_000_000_000
+# Without a byte-order mark, text is in the first of these that decodes it. A table has too few letters to guess more.
+_ENCODINGS = ("utf-8", "cp1252", "latin-1")
+# Formats that are not read, by their first bytes.
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted workbook. Save it as .xlsx without a password, or as CSV",
+    b"TDSm": "a TDMS file. Save it from LabVIEW or DIAdem as .lvm or as CSV",
+    b"\x89HDF": "an HDF5 file that MATLAB did not write. Load its arrays with h5py, and pass them to iddata",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+}
 
 
 def read_table(
@@ -32,77 +37,80 @@ def read_table(
     Parameters
     ----------
     path : str or path
-        Delimited text, a workbook (.xlsx) or a MATLAB file (.mat).
+        Delimited text, a workbook (.xlsx), or a MATLAB (.mat), LabVIEW (.lvm) or Parquet file.
     columns : sequence, optional
-        Of several tables, take the first in which each of these selections is found.
+        Of several tables, take the first in which each of these selections is found. Large MATLAB variables and
+        Parquet columns that are not among them may be left unread.
     sheet : str or int, optional
-        The sheet of a workbook, or the variable that holds an iddata object.
+        The sheet of a workbook, or the variable that holds a MATLAB table or iddata object.
     decimal : {".", ","}, optional
         The decimal mark, for a file that leaves it open.
     encoding : str, optional
-        For text that is not in UTF-8, UTF-16 or Windows-1252.
+        Any that Python knows, for text that is not in UTF-8, UTF-16 or Windows-1252.
     """
-    file = Path(path).expanduser()
+    file, request = Path(path).expanduser(), Request.of(columns)
     decimal = None if decimal is None else one_of(decimal, "decimal", (".", ","))
-    names = (name for selection in columns for name in np.ravel(np.array(selection, dtype=object)))
-    wanted = {folded(name) for name in names if isinstance(name, str)} or {"u", "y"}
+
+    def suits(table: Any) -> bool:
+        return _has_columns(table, list(columns))
+
     with file.open("rb") as stream:
         signature = stream.read(10)
+    unread = ""
     if signature.startswith(b"PK\x03\x04"):
-        tables = _sheets(file, sheet, decimal, wanted)
+        tables, sheet = workbook.read_sheets(file, sheet, decimal, request, suits), None
     elif signature.startswith((b"MATLAB 5.0", b"MATLAB 7.3")) or file.suffix.lower() == ".mat":
-        tables = matlab.read_tables(file)
-        tables = tables if sheet is None else {name: tables[name] for name in _chosen(sheet, list(tables))}
-    elif signature.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError(f"{path} is an old or encrypted workbook. Save it as .xlsx without a password, or as CSV.")
+        tables, unread = matlab.read_tables(file, request, suits)
+    elif signature.startswith(b"PAR1") and file.suffix.lower() not in (".csv", ".txt"):
+        tables, sheet = {file.name: parquet.read_columns(file, request)}, None
+    elif other := next((text for start, text in _OTHER_FORMATS.items() if signature.startswith(start)), None):
+        raise ValueError(f"{path} is {other}.")
+    elif (text := clean_lines(_decoded(file, encoding))).startswith(labview.SIGNATURE):
+        tables = labview.read_tables(text, decimal)
     else:
-        tables = {file.name: parse_table(_decoded(file, encoding), decimal, wanted)}
+        tables, sheet = {file.name: parse_table(text, decimal, request)}, None
     tables = {name: table for name, table in tables.items() if table is not None}
     if not tables:
-        raise ValueError(f"{path} holds no table of numbers. Delimited text, .xlsx and .mat files can be read.")
-    suitable = [name for name, table in tables.items() if len(tables) == 1 or _has_columns(table, columns)]
+        hint = unread or "Delimited text, .xlsx, .mat, .lvm and Parquet files can be read."
+        raise ValueError(f"{path} holds no table of numbers. {hint}")
+    names = list(tables) if sheet is None else [list(tables)[i] for i in positions(sheet, list(tables), "sheet")]
+    suitable = [name for name in names if (len(names) == 1 and not unread) or suits(tables[name])]
     if not suitable:
         asked = ", ".join(repr(selection) for selection in columns if selection is not None)
-        found = "; ".join(f"{name} with {listing(table)}" for name, table in tables.items())
-        raise ValueError(f"No one table in {file.name} has all of the columns {asked}. Its tables are {found}.")
+        found = "; ".join(f"{name} with {listing(tables[name])}" for name in names)
+        raise ValueError(
+            f"No one table in {file.name} has all of the columns {asked}. Its tables are {found}. {unread}".strip()
+        )
     if rivals := [name for name in suitable[1:] if not name.endswith(" samples")]:
         warn(f"Read {suitable[0]!r} from {file.name}, which also has {rivals}. Choose with sheet=.")
+    if unread and request.positional:
+        warn(unread)
     return tables[suitable[0]]
 
 
 def _decoded(file: Path, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
-    if file.stat().st_size > _LARGEST_TEXT:
+    if file.stat().st_size > LARGEST_TEXT:
         raise ValueError(f"{file} is over 2 GB. Convert it to .npy, and pass np.load(path, mmap_mode='r') to iddata.")
-    # A table has too few letters to guess a code page from: of these, the first that decodes it is taken.
-    encodings = [encoding] if encoding else ["utf_8", "utf_16", "cp1252", "latin_1"]
-    readings = from_bytes(file.read_bytes(), cp_isolation=encodings, threshold=np.inf, preemptive_behaviour=False)
-    if not readings:
-        raise ValueError(f"{file} is not text in the encoding {encoding!r}. Leave encoding= out, or give another.")
-    return str(min(readings, key=lambda text: [name not in text.could_be_from_charset for name in encodings]))
-
-
-def _sheets(file: Path, sheet: str | int | None, decimal: str | None, wanted: set[str]) -> dict[str, Any]:
-    """Read each sheet like delimited text, since it has the same titles, units and numbers stored as text."""
-    import pandas as pd
-
+    if encoding is None:
+        return UnicodeDammit(file.read_bytes(), user_encodings=_ENCODINGS).unicode_markup or ""
     try:
-        with pd.ExcelFile(file, engine="openpyxl") as workbook:
-            names = workbook.sheet_names if sheet is None else _chosen(sheet, workbook.sheet_names)
-            sheets = pd.read_excel(workbook, names, header=None, dtype=object, keep_default_na=False)
-    except (zipfile.BadZipFile, zlib.error, ParseError, EOFError, KeyError, NotImplementedError, OSError) as error:
-        raise ValueError(f"{file} is not an .xlsx workbook, or it is damaged ({error}).") from error
-    texts = {name: cells.to_csv(sep=";", header=False, index=False) for name, cells in sheets.items()}
-    return {name: parse_table(text, decimal, wanted) for name, text in texts.items()}
+        return file.read_text(encoding).removeprefix("\N{BYTE ORDER MARK}")
+    except (LookupError, UnicodeError) as error:
+        raise ValueError(f"{file} cannot be read with encoding={encoding!r}: {error}.") from None
 
 
-def _chosen(sheet: str | int, names: list[str]) -> list[str]:
-    return [names[index] for index in positions(sheet, names, "sheet")]
-
-
-def _has_columns(table: Any, selections: Any) -> bool:
+def _has_columns(table: Any, selections: list[Any]) -> bool:
+    """Tell whether a table has the selected columns, or as a long table has those tags."""
     try:
-        return all(find_columns(table, selection) for selection in selections if selection is not None)
+        if len(selections) == 3 and side_by_side(table, *selections) is not table:
+            return True
+        named = (list(s.values()) if isinstance(s, dict) else s for s in selections if s is not None)
+        return all(find_columns(table, selection) for selection in named if not _is_index(table, selection))
     except ValueError:
         return False
+
+
+def _is_index(table: Any, selection: Any) -> bool:
+    return isinstance(selection, str) and selection == table.index.name

@@ -1,18 +1,17 @@
 """The signals in a MATLAB file, as tables."""
 
-import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...checks import Array
-from .columns import SECONDS_PER_UNIT, stated_sample_time
+from . import matfile
+from .columns import SECONDS_PER_UNIT, Request, filled_label, stated_sample_time
+from .stamps import may_be_time
 
-# Stands for an object in MATLAB's undocumented format, such as a table or a timeseries.
-_OPAQUE = object()
 # No record has more channels; a larger matrix is an image or a map.
 _MOST_CHANNELS = 1000
 
@@ -24,11 +23,15 @@ class _Signal(NamedTuple):
     values: Array
 
 
-def read_tables(path: Path) -> dict[str, Any]:
-    """Return a DataFrame for each iddata object, and one for each length of the other signals, largest first."""
-    variables = _load(path)
+def read_tables(path: Path, request: Request, suits: Callable[[Any], bool]) -> tuple[dict[str, Any], str]:
+    """Return a DataFrame for each iddata object and table, and one for each length of the other signals, largest first.
+
+    If none of them `suits`, one more has them side by side. The text says what was not read.
+    """
+    variables, unread = matfile.load(path, request)
     records = {name: value for name, value in {path.name: variables, **variables}.items() if _is_iddata(value)}
     tables = {name: _iddata_table(fields, name) for name, fields in records.items()}
+    tables |= {".".join(place): _object_table(value) for place, value in _object_tables(variables, ())}
     by_length: dict[int, list[_Signal]] = {}
     if path.name not in records:
         for signal in _signals({name: value for name, value in variables.items() if name not in records}, ()):
@@ -38,60 +41,55 @@ def read_tables(path: Path) -> dict[str, Any]:
     for length in sorted(by_length, reverse=True):
         tables[f"{length} samples"] = table = _table(by_length[length])
         table.attrs["Ts"] = stated_sample_time(constants)
-    if any(value is _OPAQUE for value in variables.values()) and not tables:
-        raise ValueError(
-            f"{path} holds objects that only MATLAB can open, such as a table, a timeseries or a Simulink Dataset. "
-            "Save their arrays instead, log as 'Structure With Time', or use writetable."
-        )
-    return tables
+    timed = {name: table for name, table in tables.items() if table.attrs.get("times")}
+    if len(timed) > 1 and not any(map(suits, tables.values())):
+        tables["all samples"] = _side_by_side(timed)
+    for table in tables.values():
+        # A single time is found as in any other table.
+        if len(set(table.attrs.get("times", {}).values())) == 1:
+            del table.attrs["times"]
+    remedy = (
+        "Ask for a large variable by its name. Save an object's arrays on their own, log as 'Structure With Time', "
+        "or use writetable."
+    )
+    return tables, f"These were not read: {', '.join(unread)}. {remedy}" if unread else ""
 
 
-def _load(path: Path) -> dict[str, Any]:
-    """Return the variables, with structs as dicts and with cells and struct arrays as lists."""
-    import h5py
-    from scipy.io import matlab
-
-    try:
-        if h5py.is_hdf5(path):
-            with h5py.File(path, "r") as file:
-                return {name: _from_hdf5(node) for name, node in file.items() if not name.startswith("#")}
-        variables = matlab.loadmat(path, appendmat=False, squeeze_me=True, struct_as_record=False)
-    except (matlab.MatReadError, zlib.error, OSError, ValueError, TypeError, IndexError, KeyError) as error:
-        raise ValueError(f"{path} is not a MATLAB file, or it is damaged ({error}).") from error
-
-    def convert(value: Any) -> Any:
-        if isinstance(value, matlab.MatlabOpaque):
-            return _OPAQUE
-        if isinstance(value, matlab.mat_struct):
-            return {name: convert(getattr(value, name)) for name in value._fieldnames}
-        if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
-            return [convert(entry) for entry in value.ravel(order="F")]
-        return value
-
-    return {name: convert(value) for name, value in variables.items() if not name.startswith("__")}
+def _object_tables(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Find MATLAB's tables and timetables, which were loaded as DataFrames."""
+    if hasattr(value, "columns"):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for name, entry in value.items() if isinstance(value, dict) else enumerate(value, start=1):
+            yield from _object_tables(entry, (*path, str(name)))
 
 
-def _from_hdf5(node: Any) -> Any:
-    """Convert a node of a version 7.3 file."""
-    if hasattr(node, "items"):
-        fields = {name: _from_hdf5(child) for name, child in node.items()}
-        # A struct array keeps each field as a list of references, which has no class of its own.
-        if fields and all("MATLAB_class" not in child.attrs for child in node.values()):
-            lists = all(isinstance(field, list) for field in fields.values())
-            return (
-                [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)] if lists else fields
-            )
-        return fields
-    if node.attrs.get("MATLAB_object_decode") == 3:
-        return _OPAQUE
-    if node.attrs.get("MATLAB_empty"):
-        return []
-    values = np.asarray(node[()])
-    if values.dtype.kind == "O":
-        return [_from_hdf5(node.file[reference]) for reference in values.flat]
-    if node.attrs.get("MATLAB_class") == b"char":
-        return "".join(map(chr, values.T.flat))
-    return values.T.squeeze()
+def _object_table(frame: Any) -> Any:
+    units = frame.attrs.get("VariableUnits") or frame.attrs.get("varUnits") or []
+    labels = list(map(_label, frame.columns, units if len(units) == frame.shape[1] else [""] * frame.shape[1]))
+    table = frame.set_axis(labels, axis=1)
+    table.attrs = {}
+    if frame.index.dtype.kind in "mM":
+        table = table.reset_index(names=frame.index.name or "Time", allow_duplicates=True)
+        table.attrs["times"] = dict.fromkeys(labels, table.columns[0])
+    return table
+
+
+def _side_by_side(tables: dict[str, Any]) -> Any:
+    """Join tables of different lengths. Each signal keeps its own time."""
+    import pandas as pd
+
+    count = Counter(label for table in tables.values() for label in table.columns)
+    parts, times, aliases = [], dict[str, str](), dict[str, list[str]]()
+    for name, table in tables.items():
+        new = {label: label if count[label] == 1 else f"{name}.{label}" for label in table.columns}
+        parts.append(table.rename(columns=new))
+        times |= {new[label]: new[time] for label, time in table.attrs["times"].items()}
+        for alias, labels in table.attrs.get("aliases", {name: list(table.attrs["times"])}).items():
+            aliases.setdefault(alias, []).extend(new[label] for label in labels)
+    joined = pd.concat(parts, axis=1)
+    joined.attrs = {"times": times, "aliases": aliases}
+    return joined
 
 
 def _signals(value: Any, path: tuple[str, ...], name: str = "", unit: str = "") -> Iterator[_Signal]:
@@ -123,19 +121,29 @@ def _table(signals: list[_Signal]) -> Any:
     # Every Simulink structure brings its own copy of the time.
     times = [signal for signal in signals if signal.name == "time"]
     copies = {signal.path for signal in times[1:] if np.array_equal(signal.values, times[0].values)}
+    clocks = [signal.path for signal in signals if may_be_time(signal.name) and signal.values.shape[1] == 1]
     signals = [signal for signal in signals if signal.path not in copies]
     count = Counter(signal.name for signal in signals)
     columns: dict[str, Array] = {}
     aliases: dict[str, list[str]] = {}
+    labelled: dict[tuple[str, ...], list[str]] = {}
     for path, name, unit, values in signals:
         name = name if count[name] == 1 else ".".join(path)
         names = [f"{name}({i + 1})" for i in range(values.shape[1])] if values.shape[1] > 1 else [name]
         labels = [_label(each, unit) for each in names]
         columns |= dict(zip(labels, values.T, strict=True))
+        labelled[path] = labels
         for alias in {name, ".".join(path)} | ({path[0]} if path[-1] != "time" else set()):
             aliases.setdefault(alias, []).extend(labels)
     table = pd.DataFrame(columns)
-    table.attrs["aliases"] = aliases
+    table.attrs = {"aliases": aliases, "times": {}}
+    for path in labelled.keys() - clocks:
+        # A signal's time is the one in the innermost struct around it.
+        around = [clock for clock in clocks if clock[:-1] == path[: len(clock) - 1]]
+        innermost = [clock for clock in around if len(clock) == max(map(len, around))]
+        if len(innermost) == 1:
+            clock = times[0].path if innermost[0] in copies else innermost[0]
+            table.attrs["times"] |= dict.fromkeys(labelled[path], labelled[clock][0])
     return table
 
 
@@ -173,6 +181,9 @@ def _iddata_table(fields: dict[str, Any], variable: str) -> Any:
     for number, (y, u) in enumerate(zip(ys, us, strict=True)):
         signals = np.hstack([_samples_in_rows(y), _samples_in_rows(u)])
         part = pd.DataFrame(signals, columns=roles["outputs"] + roles["inputs"])
+        if np.size(marks := entry("Filled", number)) == np.size(y):
+            for label, column in zip(roles["outputs"], _samples_in_rows(marks).T, strict=True):
+                part[filled_label(label)] = column
         Ts, start = _number(entry("Ts", number)), _number(entry("Tstart", number))
         stamps = entry("SamplingInstants", number)
         if np.size(stamps) == len(part):

@@ -1,25 +1,58 @@
-"""Finding the time column of a table, and turning its numbers or dates into seconds."""
+"""Finding the time columns of a table, and turning them into seconds."""
 
 import re
-import warnings
+import zoneinfo
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...checks import Array, one_of
-from .columns import SECONDS_PER_UNIT, column_numbers, name_and_unit
+from . import dates
+from .columns import SECONDS_PER_UNIT, column_numbers, name_and_unit, words
+from .dates import DAY, Stamps
 
 _TIME_WORDS = {"time", "timestamp", "datetime", "elapsed", "zeit", "zeitstempel", "tempo", "temps", "tiempo", "tout"}
 _DATE_WORDS = {"date", "datum"}
 _CLOCK = re.compile(r".*\d:\d\d.*|\d+[-/. ]\w+[-/. ]\d+")
 _DURATION = re.compile(r"[\d.]+ ?(ms|s|sec|min|hr|days?)( [\d:.]+)?")
 _DATE = re.compile(r"\d+([-/. ])\w+\1\d+( 00:00:00)?")
-_STAMP = (
-    r"^(?P<before>.*?)(?P<h>\d+):(?P<m>\d\d)(?::(?P<s>\d\d))?(?:[.,:](?P<fraction>\d+))?"
-    r"(?:\s?(?P<half>[AaPp][Mm]))?(?P<after>.*)"
-)
-_DAY = 86400.0
+# Counters since an epoch, as counts per second and the seconds from that epoch to 1970: Unix time in ms, µs and ns,
+# Windows' FILETIME since 1601, and .NET's ticks since the year 1.
+_COUNTERS = ((10**3, 0), (10**6, 0), (10**9, 0), (10**7, 11_644_473_600), (10**7, 62_135_596_800))
+# A counter is recognised if it gives a date from 2001 to 2096. In that range no two of them overlap.
+_RECENT = (1e9, 4e9)
+# The day numbers of 1970-01-01 in spreadsheets and in MATLAB, and the range of days after it that is taken for dates.
+_DAY_ZEROS = (25_569, 719_529)
+_RECENT_DAYS = (500, 35_000)
+# This many rows, spread over a column, show whether it moves on.
+_PROBED_ROWS = 10_000
+
+
+class TimeOptions(NamedTuple):
+    """What the user says of the time stamps."""
+
+    unit: str | None = None
+    date_format: str | None = None
+    zone: str | None = None
+
+    def check(self) -> None:
+        try:
+            if self.zone is not None:
+                zoneinfo.ZoneInfo(self.zone)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"Unknown time_zone={self.zone!r}. Give a name such as 'Europe/Berlin'.") from None
+
+
+def is_time_name(label: str) -> bool:
+    """Tell whether a label, such as "Zeit", "t" or "t_ms", names a time."""
+    name = _name_and_time_unit(label)[0]
+    return name == "t" or bool(_TIME_WORDS.intersection(words(name)))
+
+
+def may_be_time(label: str) -> bool:
+    """Tell whether a label names a time, or one of several, as "t1" and "t_u" do."""
+    return is_time_name(label) or bool(re.fullmatch(r"t([_. ]\w+|\d+)", name_and_unit(label)[0]))
 
 
 def time_column(frame: Any, taken: Collection[int]) -> int | None:
@@ -28,53 +61,88 @@ def time_column(frame: Any, taken: Collection[int]) -> int | None:
     for index in set(range(frame.shape[1])).difference(taken):
         column, label = frame.iloc[:, index], str(frame.columns[index])
         name, unit = _name_and_time_unit(label)
-        words, first = _words(name), str(column.iloc[0]).strip()
+        parts, first = words(name), str(column.iloc[0]).strip()
         dated = column.dtype.kind in "mM" or (column.dtype.kind == "O" and bool(_CLOCK.fullmatch(first)))
         timed = unit.casefold() in SECONDS_PER_UNIT
-        # A capital T is more often a temperature.
         named = (
-            bool(_TIME_WORDS & set(words))
-            or name == "t"
+            is_time_name(label)
+            # A capital T is more often a temperature, and ticks may be an encoder's.
             or (name == "T" and index == 0 and not unit and _is_even(column))
+            or (bool({"ticks", "filetime"} & set(parts)) and column.dtype.kind in "iuf" and _counter(column.min()))
         )
-        if (named or dated or timed or _DATE_WORDS & set(words)) and _moves_on(column):
-            ranks[index] = (not (named or (dated and ":" in first)), len(words) > 1, not timed, index)
+        if (named or dated or timed or _DATE_WORDS & set(parts)) and _moves_on(column):
+            ranks[index] = (not (named or (dated and _has_time_of_day(column))), len(parts) > 1, not timed, index)
     return min(ranks, key=ranks.__getitem__, default=None)
 
 
-def seconds(frame: Any, index: int, unit: str | None = None, date_format: str | None = None) -> Array:
-    """Return a time column in seconds. Dates count from the earliest one, and missing stamps are NaN."""
+def own_time_columns(frame: Any, channels: list[int]) -> list[int] | None:
+    """Return the time column of each channel, if the table has several, such as "t_u, u, t_y, y" or "time, u, time, y".
+
+    A time column belongs to the channel that it names. Of those that are called alike, each serves the channels
+    to its right.
+    """
+    labels = [str(label) for label in frame.columns]
+    stated = frame.attrs.get("times", {})
+    if all(stated.get(labels[i]) in labels for i in channels):
+        return [labels.index(stated[labels[i]]) for i in channels]
+    names = [set(words(name_and_unit(label)[0])) for label in labels]
+    times = [i for i, label in enumerate(labels) if i not in channels and may_be_time(label)]
+    if len(times) < 2:
+        return None
+    times = [i for i in times if _moves_on(frame.iloc[:, i])]
+    # Historians call the two columns of a tag "TI101 Time" and "TI101 Value", or "TI101 ValueY".
+    tags = [names[i] - {"value", "y"} if "value" in names[i] else names[i] for i in channels]
+    named = [[i for i in times if tag and names[i] - _TIME_WORDS - _DATE_WORDS - {"t"} == tag] for tag in tags]
+    if all(len(found) == 1 for found in named):
+        return [found[0] for found in named]
+    nearest = [max((i for i in times if i < channel), default=-1) for channel in channels]
+    stems = {re.sub(r"[\W\d_]+", "", name_and_unit(labels[i])[0]).casefold() for i in nearest}
+    return nearest if min(nearest) >= 0 and len(stems) == 1 and _are_apart(times, set(nearest)) else None
+
+
+def seconds(frame: Any, index: int, options: TimeOptions) -> Stamps:
+    """Return a time column in seconds."""
     import pandas as pd
 
     column, label = frame.iloc[:, index], str(frame.columns[index])
-    if (known := column.dropna()).empty:
+    if not (stamped := column.notna().to_numpy()).any():
         raise ValueError(f"The time column {label!r} is empty. Pass time=False and Ts= to do without it.")
     if column.dtype.kind in "mM":
-        return _elapsed(column)
-    first = str(known.iloc[0]).strip() if column.dtype.kind == "O" else ""
+        return dates.from_typed(column, label, options.zone)
+    first = str(column.iloc[np.argmax(stamped)]).strip() if column.dtype.kind == "O" else ""
     if _DURATION.fullmatch(first):
-        return _elapsed(pd.to_timedelta(column, errors="coerce"))
-    if date_format or _CLOCK.fullmatch(first):
-        return _from_dates(_with_date(frame, index, first, date_format), label, date_format)
+        return dates.from_typed(pd.to_timedelta(column, errors="coerce"), label, options.zone)
+    if options.date_format or _CLOCK.fullmatch(first):
+        text = _with_date(frame, index, first, options.date_format)
+        return dates.from_text(text, label, options.date_format, options.zone)
+
     values = column_numbers(frame, index)
-    if unit is not None:
-        return values * SECONDS_PER_UNIT[one_of(unit, "time_unit", SECONDS_PER_UNIT)]
-    unit = _name_and_time_unit(label)[1].casefold()
-    if unit and unit not in SECONDS_PER_UNIT:
-        raise ValueError(f"The time column {label!r} has the unknown unit {unit!r}. Give time_unit=, such as 'ms'.")
+    start = np.fmin.reduce(values)
+    unit = _name_and_time_unit(label)[1].casefold() if options.unit is None else options.unit
+    if options.unit is not None or unit in SECONDS_PER_UNIT:
+        scale = SECONDS_PER_UNIT[one_of(unit, "time_unit", SECONDS_PER_UNIT)]
+        if scale == DAY and (zero := _day_zero(start)):
+            # Spreadsheets count in local time. The stamps keep their numbers, less any change of the clocks.
+            local = Stamps(np.round((values - start) * DAY, 4), (start - zero) * DAY)
+            return Stamps(start * DAY + dates.from_local(local, label, options.zone).t)
+        return Stamps(values if scale == 1 else values * scale)
+    if counter := _counter(start):
+        rate, epoch = counter
+        # These counts have more digits than a float, so the epoch is taken off first.
+        counts = column.to_numpy() if column.dtype.kind in "iu" and stamped.all() else values
+        return Stamps((counts - rate * epoch) / rate)
     if unit:
-        return values * SECONDS_PER_UNIT[unit]
-    return values * _unstated_unit(values, label) if (dates := _compact_dates(values, label)) is None else dates
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+        raise ValueError(f"The time column {label!r} has the unknown unit {unit!r}. Give time_unit=, such as 'ms'.")
+    if (compact := _compact_dates(values, label)) is not None:
+        return dates.from_typed(compact, label, options.zone)
+    _require_no_day_numbers(values, start, label)
+    return Stamps(values)
 
 
 def _name_and_time_unit(label: str) -> tuple[str, str]:
     """Split a label, also one such as "time_ms", "t/s", "Zeit in s" or "millis"."""
     name, unit = name_and_unit(label)
-    *before, last = _words(name) or [""]
+    *before, last = words(name) or [""]
     if not unit and last in SECONDS_PER_UNIT:
         if _TIME_WORDS & set(before) or before in (["t"], ["t", "in"]):
             return "time", last
@@ -83,117 +151,70 @@ def _name_and_time_unit(label: str) -> tuple[str, str]:
     return name, unit
 
 
+def _are_apart(times: list[int], chosen: set[int]) -> bool:
+    """Tell whether time columns stand between the channels, and not side by side as one time in several forms."""
+    return len(chosen) > 1 or (len(times) > 1 and 1 not in np.diff(times))
+
+
+def _has_time_of_day(column: Any) -> bool:
+    return any(":" in str(cell).removesuffix(" 00:00:00") for cell in column.iloc[:2])
+
+
 def _moves_on(column: Any) -> bool:
     if column.dtype.kind not in "iuf":
-        return bool(column.iloc[:: len(column) // 50 + 1].nunique() > 1)
-    steps = np.sign(np.diff(column.dropna().to_numpy(dtype=float)))
-    return bool(2 * abs(steps.sum()) > np.count_nonzero(steps))
+        return bool(column.iloc[:_PROBED_ROWS].nunique() > 1 or column.nunique() > 1)
+    # Neighbouring rows are compared, since a clock that restarts only moves on from one row to the next.
+    values, stride = column.to_numpy(dtype=float, na_value=np.nan), len(column) // _PROBED_ROWS + 1
+    steps = np.sign(values[1::stride] - values[:-1:stride])
+    if not np.nansum(np.abs(steps)):
+        steps = np.sign(np.diff(values[np.isfinite(values)]))
+    return bool(2 * abs(np.nansum(steps)) > np.nansum(np.abs(steps)))
 
 
 def _is_even(column: Any) -> bool:
     return bool(column.dtype.kind in "iuf" and column.diff().quantile(0.9) < 1.5 * column.diff().quantile(0.1))
 
 
-def _compact_dates(values: Array, label: str) -> Array | None:
+def _counter(start: float) -> tuple[int, int] | None:
+    return next(((rate, epoch) for rate, epoch in _COUNTERS if _RECENT[0] < start / rate - epoch < _RECENT[1]), None)
+
+
+def _day_zero(start: float) -> int | None:
+    return next((zero for zero in _DAY_ZEROS if _RECENT_DAYS[0] < start - zero < _RECENT_DAYS[1]), None)
+
+
+def _compact_dates(values: Array, label: str) -> Any:
     """Read numbers such as 20240304103000, and in a column called "date" also 20240304."""
     import pandas as pd
 
     for form, scale in (("%Y%m%d%H%M%S", 1e10), ("%Y%m%d", 1e4)):
-        if np.all(np.abs(values / scale - 2045) < 55) and (scale > 1e4 or _DATE_WORDS & {*_words(label)}):
-            t = _parsed(pd.Series(values.astype(int)).astype(str), form)
-            return None if np.isnan(t).any() else t
+        if 1990 < values[0] / scale < 2100 and (scale > 1e4 or _DATE_WORDS & {*words(label)}):
+            parsed = pd.to_datetime(
+                pd.Series(np.nan_to_num(values).astype(int)).astype(str), format=form, errors="coerce"
+            )
+            return None if parsed.isna().any() else parsed
     return None
 
 
-def _unstated_unit(values: Array, label: str) -> float:
-    """Take bare numbers as seconds, unless their size shows that they count from an epoch in another unit."""
-    start = np.nanmin(values)
-    for unit in (1e-3, 1e-6, 1e-9):
-        if 1e9 < start * unit < 4e9:
-            return unit
-    # Spreadsheets count days from 1900 and MATLAB from the year 0: look for a step that is round only in seconds.
-    if (3e4 < start < 6e4 or 7.2e5 < start < 7.5e5) and (step := abs(np.nanmedian(np.diff(values)))):
-        as_days, as_seconds = (abs(float(f"{value:.1e}") / value - 1) < 1e-3 for value in (step * _DAY, step))
+def _require_no_day_numbers(values: Array, start: float, label: str) -> None:
+    """Refuse bare numbers that may count days: their step is round only in seconds."""
+    if _day_zero(start) and (step := abs(np.nanmedian(np.diff(values)))):
+        as_days, as_seconds = (abs(float(f"{value:.1e}") / value - 1) < 1e-3 for value in (step * DAY, step))
         if (as_days and not as_seconds) or label.casefold() in {"datetime", *_DATE_WORDS}:
             raise ValueError(
                 f"The time column {label!r} starts at {start:.10g}, which may be a date counted in days. Pass "
                 "time_unit='days' if it is, and otherwise time_unit='s'."
             )
-    return 1.0
-
-
-def _elapsed(stamps: Any) -> Array:
-    durations = stamps - stamps.min() if stamps.dtype.kind == "M" else stamps
-    return (durations / np.timedelta64(1, "s")).to_numpy(dtype=float, na_value=np.nan)
 
 
 def _with_date(frame: Any, index: int, first: str, date_format: str | None) -> Any:
     """Put the date from a neighbouring column before a time of day, so that a pause of a day is not missed."""
-    clock = frame.iloc[:, index].astype("string").str.strip()
+
+    def text(column: Any) -> Any:
+        return column.astype("string[pyarrow]").str.strip()
+
     if re.match(r"\d+:", first) and "%d" in (date_format or "%d"):
-        for _, dates in frame.iloc[:, max(index - 1, 0) : index + 2].items():
-            if _DATE.fullmatch(str(dates.iloc[0]).strip()):
-                return dates.ffill().astype("string").str.strip().str.removesuffix(" 00:00:00") + " " + clock
-    return clock
-
-
-def _parsed(text: Any, form: str, dayfirst: bool = False) -> Array:
-    import pandas as pd
-
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return _elapsed(pd.to_datetime(text, format=form, dayfirst=dayfirst, utc=True, errors="coerce"))
-
-
-def _free_form(text: Any, first: str) -> list[Array]:
-    """Read stamps with the day first and with the month first. Parsing is slow, so each date is parsed only once."""
-    import pandas as pd
-
-    parts = text.str.extract(_STAMP)
-    parts["fraction"] = "0." + parts["fraction"]
-    hours, minutes, whole, fraction = (parts[name].astype(float).to_numpy() for name in ("h", "m", "s", "fraction"))
-    half = parts["half"].str.lower()
-    hours = np.where(half.isna(), hours, hours % 12 + 12 * half.isin(["pm"]))
-    # Spreadsheets show 12:34.5 for minutes and seconds.
-    clock = np.where(np.isnan(whole) & ~np.isnan(fraction), 60 * hours + minutes, 3600 * hours + 60 * minutes)
-    clock = np.nan_to_num(clock) + np.nan_to_num(whole) + np.nan_to_num(fraction)
-    codes, dates = pd.factorize((parts["before"] + "00:00" + parts["after"]).fillna(text))
-    orders = (True,) if re.match(r"\d\d?\.", first) else (False,) if re.match(r"\d{4}|\d+:", first) else (True, False)
-    readings = [np.r_[_parsed(pd.Series(dates), "mixed", dayfirst), np.nan][codes] + clock for dayfirst in orders]
-    return readings if re.match(r"\d+:", first) else [t - np.fmin.reduce(t) for t in readings]
-
-
-def _from_dates(text: Any, label: str, date_format: str | None) -> Array:
-    stamped = text.notna().to_numpy()
-    first = text.iloc[np.argmax(stamped)]
-    remedy = "Give date_format=, such as '%d/%m/%Y %H:%M:%S', or time=False and Ts=."
-
-    def failures(t: Array) -> Array:
-        return np.isnan(t) & stamped
-
-    if date_format:
-        readings = [_parsed(text, date_format)]
-    elif re.fullmatch(r"\d+:\d\d", first):
-        raise ValueError(f"The time {first!r} in {label!r} is ambiguous. Give date_format='%H:%M' or '%M:%S'.")
-    elif re.match(r"\d{4}-", first) and not failures(t := _parsed(text, "ISO8601")).any():
-        readings = [t]
-    else:
-        readings = _free_form(text, first)
-
-    # Of the readings day-month and month-day, the wrong one leaps by a month at midnight.
-    t = min(readings, key=lambda t: np.abs(np.diff(t[~np.isnan(t)])).sum())
-    for row in np.flatnonzero(failures(t))[:1]:
-        raise ValueError(f"The time column {label!r} holds {text.iloc[row]!r} at sample {row}. {remedy}")
-    known = ~np.isnan(t)
-    orderly = [other for other in readings if not np.isin([-1, 1], np.sign(np.diff(other[known]))).all()]
-    if (
-        len(orderly) > 1
-        and not np.allclose(orderly[0][known], orderly[1][known])
-        and np.abs(np.diff(t[known])).max() >= _DAY
-    ):
-        raise ValueError(f"In the dates of {label!r}, such as {first!r}, day and month cannot be told apart. {remedy}")
-    if re.match(r"\d+:", first):
-        # A clock without a date starts anew at midnight, and one without hours at the full hour.
-        cycle = 3600 if (date_format or "").startswith("%M") or re.fullmatch(r"\d+:\d\d[.,]\d+", first) else _DAY
-        t = t.copy()
-        t[known] += cycle * np.cumsum(np.diff(t[known], prepend=t[known][0]) < -0.9 * cycle)
-    return t
+        for _, days in frame.iloc[:, max(index - 1, 0) : index + 2].items():
+            if _DATE.fullmatch(str(days.iloc[0]).strip()):
+                return text(days.ffill()).str.removesuffix(" 00:00:00") + " " + text(frame.iloc[:, index])
+    return text(frame.iloc[:, index])

@@ -9,6 +9,7 @@ from scipy import io
 
 import sysidreg as sr
 from sysidreg.data import read_table
+from sysidreg.data.readers import parquet
 
 T = np.arange(30) * 0.25
 U = np.repeat([0.0, 50, 12.5], 10)
@@ -87,6 +88,13 @@ SPELLINGS = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators in rows only": HEADER + ROWS.replace("\n", ",\n"),
     "row index": "," + HEADER + "".join(f"{i},{line}" for i, line in enumerate(LINES)),
+    "empty row above the last": inserted("\n", 29),
+    "NUL bytes between rows": inserted("\0" * 40) + "\0" * 9,
+    "NUL bytes as padding": CLEAN.replace(",", "\0\0,").replace("\n", "\0\n"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
+    "a space before the zone": stamped("%Y-%m-%d %H:%M:%S.%f +0200"),
+    "a named zone": stamped("%d.%m.%Y %H:%M:%S.%f CET"),
+    "a zone from GMT": stamped("%m/%d/%Y %I:%M:%S.%f %p GMT+0100"),
     "footer": CLEAN + "End of log\n",
     "letter case": " TIME , Heater ,Temp\n" + ROWS,
     "dates": stamped("%Y-%m-%d %H:%M:%S.%f", end=","),
@@ -128,13 +136,17 @@ def test_names_and_units_survive_each_encoding(read, encoding):
     [
         (CLEAN + "7.5,12", "no whole rows"),
         (CLEAN + "Total,625,99\n", "Total"),
+        (CLEAN + f"\n{T.sum()},{U.sum()},{Y.sum()}\n", "no whole rows"),
+        (CLEAN + f",,\n,{U.mean()},{Y.mean()}\n,{U.max()},{Y.max()}\n", "2 line"),
+        (CLEAN + f"{T.sum()},{U.sum()},{Y.sum()}\n", "sums"),
+        (inserted("2.9,5" + "\0" * 40 + "0,12.5\n"), "torn"),
         (inserted(HEADER), "recurs"),
         (inserted("Heater 1 on\n"), "of text"),
         (
             "".join(f"{name},{','.join(map(str, x))}\n" for name, x in [("time", T), ("heater", U), ("temp", Y)]),
             "channel",
         ),
-        ("time,heater,time,temp\n" + "".join(f"{t},{u},{2 * t},{y}\n" for t, u, y in np.c_[T, U, Y]), "several time"),
+        ("time,time,heater,temp\n" + "".join(f"{t},{2 * t},{u},{y}\n" for t, u, y in np.c_[T, U, Y]), "several time"),
     ],
 )
 def test_what_was_done_to_read_a_file_is_reported(read, content, message):
@@ -188,6 +200,7 @@ def test_numbered_columns_are_not_a_sample(read, index):
         ("", "no table"),
         (np.random.default_rng(0).bytes(5000), "no table|no column"),
         (b"PK\x03\x04 cut off", "damaged"),
+        (b"TDSm....", "as .lvm or as CSV"),
         (b"MATLAB 5.0 cut off", "damaged"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "Save it as .xlsx"),
     ],
@@ -201,6 +214,64 @@ def test_faults_are_named(read, content, message):
 @pytest.mark.parametrize(("decimal", "value"), [(",", 1.234), (".", 1234)])
 def test_decimal_settles_an_ambiguous_comma(read, decimal, value):
     assert read("heater;temp\n" + "1;1,234\n2;2,345\n" * 5, decimal=decimal).y[0, 0] == value
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_dot_that_may_separate_thousands(read, separator):
+    rows = "".join(f"{k};{k % 3};{500 + k}\n" for k in range(300)) + "300;0;1.000\n301;1;1.005\n"
+    text = ("time;heater;temp\n" + rows).replace(";", separator)
+    with pytest.raises(ValueError, match=r"dot in 1.000 \(column 'temp'\).*decimal=','"):
+        read(text)
+    assert [read(text, decimal=mark).y[-1, 0] for mark in ",."] == [1005, 1.005]
+    assert read(text + "302;0,5;1.010\n".replace(";", separator)).y[-1, 0] == 1010
+    assert read(text + "302;0.5;1.010\n".replace(";", separator)).y[-1, 0] == 1.01
+
+
+def test_three_decimals_throughout_a_semicolon_file_draw_a_warning(read):
+    with pytest.warns(sr.IdentificationWarning, match="taken as a decimal mark"):
+        assert read("heater;temp\n" + "1;1.234\n2;2.340\n" * 5).y[0, 0] == 1.234
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-32", "cp1251", "koi8-r", "shift_jis", "utf-16-be"])
+def test_any_encoding_that_python_knows(read, encoding):
+    assert_clean(read(CLEAN.replace("heater", "нагрев").encode(encoding), inputs="нагрев", encoding=encoding))
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "klingon"])
+def test_a_wrong_encoding_is_named(read, encoding):
+    with pytest.raises(ValueError, match=f"encoding='{encoding}'"):
+        read("°\n" + CLEAN, encoding=encoding)
+
+
+def test_rare_letters_in_utf_8_are_not_taken_for_a_code_page(read):
+    assert read(CLEAN.replace("temp", "temp [kΩ]").replace("heater", "heater [°C]")).output_units == ("kΩ",)
+
+
+@pytest.mark.parametrize(
+    ("header", "t0"),
+    [
+        ("X,heater,temp,Start,Increment,\nSequence,Volt,Volt,-6.0e+00,2.5e-01\n", -6),
+        ("X,heater,temp,t0 = -6.0e+00, tInc = 2.5e-01\n", -6),
+        ("Sample Interval,250,ms\nX,heater,temp\n", 0),
+        ("# Sample rate: 4Hz\nX,heater,temp\n", 0),
+    ],
+)
+def test_an_instrument_states_its_sample_time(read, header, t0):
+    data = read(header + "".join(f"{k},{u},{y},\n" for k, (u, y) in enumerate(zip(U, Y, strict=True))))
+    assert_clean(data)
+    assert data.t0 == t0
+
+
+def test_parquet(tmp_path, monkeypatch):
+    frame = pd.DataFrame({"heater": U, "temp": Y, "a": T, "b": T}, index=STAMPS.rename("logged"))
+    frame.to_parquet(path := tmp_path / "rig.parquet")
+    monkeypatch.setattr(parquet, "MOST_VALUES", 3 * len(T))
+    assert_clean(sr.iddata.read(path, inputs="heater", outputs="temp"))
+    with pytest.raises(ValueError, match="over 90 values"):
+        read_table(path)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(ValueError, match="damaged"):
+        read_table(path)
 
 
 def test_a_decimal_comma_proven_late_in_one_column_serves_the_others(read):
@@ -332,6 +403,8 @@ def test_a_failed_export_leaves_the_old_file(tmp_path, record, monkeypatch):
         ("cascaded_tanks/dataBenchmark.mat", "uEst", "yEst", None, 1024, 4),
         ("daisy_heating_system/heating_system.dat", 1, 2, 0, 801, 2),
         ("emps/DATA_EMPS.mat", "vir", "qm", None, 24841, 0.001),
+        ("log_labview/multi_time_column.lvm", "Voltage", "Acceleration", None, 3, 1.953125e-5),
+        ("log_labview/short.lvm", "Excitation (Trigger)", "Response (Trigger)", None, 10, 3.90625e-5),
         ("log_oscilloscope/AmpInputVoltage.CSV", 4, 4, 3, 2500, 4e-4),
         ("log_oscilloscope/LmRmTestShort.csv", 1, "channel 1", None, 3848, 1.5625e-3),
         ("log_oscilloscope/PRINT_11(J_test).CSV", "1", "2", None, 2000, 0.005),

@@ -1,3 +1,4 @@
+import datetime
 import warnings
 
 import numpy as np
@@ -123,6 +124,60 @@ def test_unix_time(per_second):
     assert record((1.7e9 + 0.02 * K) * per_second).Ts == 0.02
 
 
+@pytest.mark.parametrize(("label", "epoch"), [("time", 1601), ("FILETIME", 1601), ("Ticks", 1), ("time [ticks]", 1)])
+def test_windows_and_dotnet_ticks(label, epoch):
+    start = (datetime.date(2024, 3, 4) - datetime.date(epoch, 1, 1)).days * 86400 * 10**7
+    data = record(start + 10_000 * K, label=label)
+    assert (data.Ts, data.t0) == (0.001, pd.Timestamp("2024-03-04").timestamp())
+
+
+@pytest.mark.parametrize("form", [None, "%d.%m.%Y %H:%M", "%Y-%m-%d %H:%M %Z"])
+@pytest.mark.parametrize("step", ["15min", "1h"])
+@pytest.mark.parametrize(
+    ("zone", "start"),
+    [("Europe/Berlin", "2024-10-26"), ("Europe/Berlin", "2024-03-30"), ("America/Denver", "2024-11-02")],
+)
+def test_local_time_across_a_change_of_the_clocks(zone, start, step, form):
+    stamps = pd.date_range(start, periods=N, freq=step, tz=zone)
+    local = stamps.strftime(form) if form else stamps.tz_localize(None)
+    with pytest.raises(ValueError, match=r"jumps by an hour.*time_zone="):
+        record(local)
+    for data in (record(local, time_zone=zone), told(local[::-1], K[::-1], "reversed", time_zone=zone)):
+        assert data.Ts == pd.Timedelta(step).total_seconds()
+        assert_array_equal(data.y[:, 0], Y)
+
+
+def test_a_record_that_starts_or_ends_in_the_repeated_hour():
+    for start in ("2024-10-27 01:30", "2024-10-26 18:00"):
+        stamps = pd.date_range(start, periods=N, freq="min", tz="UTC").tz_convert("Europe/Berlin").tz_localize(None)
+        assert_array_equal(record(stamps, time_zone="Europe/Berlin").y[:, 0], Y)
+
+
+def test_an_hour_s_pause_is_a_change_of_the_clocks_only_on_such_a_night():
+    def paused(start):
+        return pd.date_range(start, periods=N, freq="min") + pd.to_timedelta((K >= 120) * 1, "h")
+
+    assert len(told(paused("2024-03-31 10:00")).experiments) == 2
+    assert len(told(paused("2024-03-31 00:00"), time_zone="UTC").experiments) == 2
+    with pytest.raises(ValueError, match="does not exist in Europe/Berlin"):
+        record(pd.date_range("2024-03-31", periods=N, freq="min"), time_zone="Europe/Berlin")
+    with pytest.raises(ValueError, match="Unknown time_zone"):
+        record(DATES, time_zone="Berlin")
+
+
+@pytest.mark.parametrize("hours", [0.25, 3, 8])
+def test_a_time_of_day_passes_midnight_many_times(hours):
+    stamps = pd.date_range("2024-03-04 20:00", periods=N, freq=f"{60 * hours}min")
+    for t in (stamps.strftime("%H:%M:%S"), stamps.time, stamps - stamps.normalize()):
+        data = record(t)
+        assert (data.Ts, len(data.y)) == (3600 * hours, N)
+    assert told(stamps.strftime("%H:%M:%S")[::-1], K[::-1], "reversed").Ts == 3600 * hours
+
+
+def test_a_stopwatch_counts_beyond_a_day():
+    assert record([f"{k // 2}:{30 * (k % 2):02}:00" for k in K]).Ts == 1800
+
+
 @pytest.mark.parametrize(("Ts", "digits"), [(1 / 60, 3), (0.0125, 3), (0.0015625, 3), (0.25, 1), (0.1, 0), (0.4, 0)])
 def test_stamps_with_too_few_digits_change_no_row(Ts, digits):
     data = quietly(np.round(Ts * K + 1e-9, digits))
@@ -173,6 +228,22 @@ def test_a_step_logged_as_two_rows_with_one_stamp():
     frame = pd.DataFrame({"t": np.r_[:20, 19:40], "u": np.r_[np.zeros(20), np.ones(21)], "y": np.r_[:20, 19:40]})
     with pytest.warns(sr.IdentificationWarning, match="repeated"):
         assert_array_equal(sr.iddata.from_frame(frame).u[:, 0], np.arange(40) >= 19)
+
+
+def test_a_step_in_the_first_two_rows_keeps_the_level_before_it():
+    frame = pd.DataFrame({"t": np.r_[0, :40], "u": np.r_[5, np.full(40, 45)], "y": np.r_[0, :40]})
+    with pytest.warns(sr.IdentificationWarning, match="repeated"):
+        data, told_otherwise = (sr.iddata.from_frame(frame, **options) for options in ({}, {"past": 0}))
+    assert (len(data), data.past[0], data.u[0, 0], told_otherwise.past[0]) == (40, 5, 45, 0)
+
+
+def test_many_steps_in_two_rows_each_are_no_coarse_clock():
+    u = (K // 2 % 2).astype(float)
+    rows = np.repeat(K, 1 + (np.diff(u, prepend=0) != 0))
+    before = np.diff(rows, append=N) == 0
+    with pytest.warns(sr.IdentificationWarning, match="repeated"):
+        data = sr.iddata.from_frame(pd.DataFrame({"t": rows, "u": u[rows - before], "y": Y[rows]}))
+    assert_array_equal(np.c_[data.u, data.y], np.c_[u, Y])
 
 
 @pytest.mark.parametrize("jump", [11, 1e6, -150])

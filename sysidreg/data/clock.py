@@ -1,0 +1,198 @@
+"""Finding the clock behind imperfect time stamps, and the place of each row on its grid."""
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ..checks import Array
+from .grid import (
+    CLOCK_TOLERANCE,
+    FURTHEST_SWAP,
+    LONGEST_GAP,
+    LONGEST_STEP,
+    Grid,
+    Run,
+    fastest_step,
+    gaps,
+    shortest_decimal,
+    usual_step,
+)
+from .interpolation import interpolate_rows
+
+# Steps that differ by less than this share are even, and need no closer look.
+_EVEN = 1e-3
+# Jitter below this share of the sample time passes without a word.
+_SLIGHT_JITTER = 0.03
+# A clock is coarse if more than this share of the rows repeat a stamp. Accidental repeats are rarer.
+_MANY_REPEATS = 0.2
+# A sustained step below this share of the usual one is a second rate: jitter does not last.
+_FASTER = 0.6
+
+
+def regrid(t: Array, y: Array, u: Array, Ts: float | None, held: bool) -> Grid:
+    """Find the sample time of the stamps `t`, and the place of each row on that grid.
+
+    Rows keep their values wherever the stamps follow a clock. Only where they follow none are the signals
+    interpolated, at `Ts` if it is given; `held` inputs then keep their levels.
+    """
+    steps = np.diff(t)
+    if not steps.any():
+        raise ValueError("The time stamps are all the same. Pass time=False and Ts= to do without them.")
+    if (spread := np.ptp(steps)) <= _EVEN * steps[0]:
+        doubt = spread + np.spacing(max(abs(t[0]), abs(t[-1])))
+        return Grid(_rounded((t[-1] - t[0]) / len(steps), doubt / len(steps)), [Run(float(t[0]), y, u)], [])
+
+    notes = []
+    order = np.arange(len(t))
+    if np.sign(steps).sum() < 0:
+        order, steps = order[::-1], -steps[::-1]
+        notes.append("The rows ran from new to old and were reversed.")
+    usual = usual_step(steps)
+    doubled = _has_doubled_steps(steps, u[order])
+    coarse = not doubled and _is_coarse(steps, np.hstack([y, u])[order])
+    long, restarts = steps > (1.5 if coarse else LONGEST_STEP) * usual, steps < -FURTHEST_SWAP * usual
+    pieces = np.split(order, 1 + np.flatnonzero(long | restarts))
+    if (swaps := np.count_nonzero((steps < 0) & ~restarts)) > 0:
+        pieces = [rows[np.argsort(t[rows], kind="stable")] for rows in pieces]
+        notes.append(f"{swaps} row(s) were out of order and were sorted.")
+    times = [t[rows] for rows in pieces]
+
+    def interpolated() -> Grid:
+        grid = interpolate_rows(t[order], y[order], u[order], Ts, held)
+        return grid._replace(notes=notes + grid.notes)
+
+    if not coarse and (np.any(long & ~gaps(steps, usual)) or fastest_step(steps) < _FASTER * usual):
+        return interpolated()
+    if coarse or (len(pieces) == 1 and not doubled and _is_rounded(times[0])):
+        slots = [np.arange(len(rows)) for rows in pieces]
+        step = _coarse_step(times, usual) if coarse else _round_step(times, slots)
+        if coarse or np.ptp(steps) > step / 2:
+            notes.append("The time stamps are too coarse to show each step, so the rows were taken as evenly spaced.")
+    else:
+        copies = np.r_[False, (np.diff(t) == 0) & ~np.diff(np.hstack([y, u]), axis=0).any(axis=1)]
+        pieces = [rows[~copies[rows]] for rows in pieces]
+        times = [t[rows] for rows in pieces]
+        slots = [_slots(stamps / usual) for stamps in times]
+        if not _follows_clock(times, slots, usual):
+            return interpolated()
+        step = _round_step(times, slots)
+        notes += _describe(times, slots, step, int(copies.sum()))
+
+    runs = []
+    for rows, slot in zip(pieces, slots, strict=True):
+        # Of rows with the same stamp the last one counts: loggers write the level before a step first.
+        last = np.diff(slot, append=slot[-1] + 1) > 0
+        signals = np.full((slot[-1] + 1, y.shape[1] + u.shape[1]), np.nan)
+        signals[slot[last]] = np.hstack([y[rows[last]], u[rows[last]]])
+        outputs, inputs = np.hsplit(signals, [y.shape[1]])
+        # At the start, no earlier sample keeps that level.
+        past = u[rows[0]] if np.any(np.abs(u[rows[0]] - inputs[0]) > 0) else None
+        runs.append(Run(float(t[rows[0]]), outputs, inputs, past=past))
+    return Grid(step, runs, notes)
+
+
+def _has_doubled_steps(steps: Array, u: Array) -> bool:
+    """Recognise a logger that writes each step as two rows: inputs change at each repeated stamp, and only there."""
+    return bool(not steps.all() and np.array_equal(steps == 0, np.diff(u, axis=0).any(axis=1)))
+
+
+def _is_coarse(steps: Array, signals: Array) -> bool:
+    """Tell whether the clock ticks more slowly than the logger samples, so that many new rows repeat a stamp."""
+    repeats = steps == 0
+    return bool(repeats.mean() > _MANY_REPEATS and np.diff(signals, axis=0)[repeats].any())
+
+
+def _coarse_step(times: list[Array], tick: float) -> float:
+    # The first and last ticks of a run may hold only a part of their rows.
+    ticks = [np.flatnonzero(np.diff(stamps)) + 1 for stamps in times]
+    pairs = [(stamps[rows], rows) for stamps, rows in zip(times, ticks, strict=True) if len(rows) > 1]
+    if pairs:
+        step = _round_step(*map(list, zip(*pairs, strict=True)))
+        if all(np.ptp(stamps - step * rows) <= 2 * tick for stamps, rows in pairs):
+            return step
+    raise ValueError("Many rows share a time stamp, and they show no steady rate. Pass time=False and Ts=.")
+
+
+def _is_rounded(t: Array) -> bool:
+    """Recognise a steady clock that was written with too few digits: its steps alternate between two values."""
+    steps = np.diff(t)
+    digit = np.ptp(steps)
+    short, long = steps < steps.min() + 0.01 * digit, steps > steps.max() - 0.01 * digit
+    # Where a digit is as large as a step, only frequent alternation tells rounding from dropped rows.
+    plausible = digit < 0.6 * steps.min() or min(short.mean(), long.mean(), short.sum() / 25, long.sum() / 25) > 0.2
+    return bool((short | long).all() and plausible and np.ptp(t - steps.mean() * np.arange(len(t))) < 2 * digit)
+
+
+def _slots(phase: Array) -> Array:
+    """Number the samples, for stamps in units of the step."""
+    position = phase - phase[0] - _wander(phase - phase[0])
+    slots = np.maximum.accumulate(np.rint(position).astype(int))
+    # A stamp that is early or late takes its neighbour's slot and leaves its own empty. Move such rows back.
+    for row in np.flatnonzero(np.diff(slots) == 0).tolist():
+        ways = [(row, -1), (row + 1, 1)]
+        for start, way in ways if position[row] + position[row + 1] <= 2 * slots[row] else ways[::-1]:
+            if slots[row] == slots[row + 1]:
+                slots[_movable(slots, position, start, way)] += way
+    return slots - slots[0]
+
+
+def _wander(phase: Array) -> Array:
+    """Follow the clock around which the stamps jitter: their mean fraction of a step, as it changes with time."""
+    turns, count = np.exp(2j * np.pi * phase), np.arange(len(phase))
+    rates = fft.fftfreq(fft.next_fast_len(2 * len(phase)))
+    drift = count * rates[np.argmax(np.abs(fft.fft(turns, len(rates))) * (np.abs(rates) < 0.05))]
+    turns *= np.exp(-2j * np.pi * drift)
+    # Much jitter needs a long average and a wandering clock a short one: take the one that best predicts each stamp.
+    sums = (size * ndimage.uniform_filter1d(turns, size, mode="constant") for size in (3, 15, 61, 241))
+    best = max(sums, key=lambda total: np.cos(np.angle((total - turns) * turns.conj())).sum())
+    return drift + np.unwrap(np.angle(best)) / (2 * np.pi)
+
+
+def _movable(slots: Array, position: Array, start: int, way: int) -> list[int]:
+    """Return the rows that have to move one slot this way to free `start`, if none of the others is on time."""
+    rows = [start]
+    while 0 <= (beyond := rows[-1] + way) < len(slots) and len(rows) <= LONGEST_GAP:
+        if way * (slots[beyond] - slots[rows[-1]]) > 1:
+            return rows
+        if abs(position[beyond] - slots[beyond]) < 0.1:
+            break
+        rows.append(beyond)
+    return []
+
+
+def _follows_clock(times: list[Array], slots: list[Array], step: float) -> bool:
+    """Tell whether most rows lie one slot apart, at a rate that stays the same throughout."""
+    advance = np.concatenate([np.diff(slot) for slot in slots])
+    errors = [stamps / step - slot for stamps, slot in zip(times, slots, strict=True)]
+    slip = np.concatenate([np.abs(error[20:] - error[:-20]) if len(error) > 20 else [0.0] for error in errors])
+    scatter = np.concatenate([np.abs(np.diff(error)) for error in errors])
+    new = advance[np.concatenate([np.diff(stamps) for stamps in times]) > 0]
+    steady = np.quantile(slip, 0.95) < 0.8 + 12 * np.median(scatter) and np.median(scatter) < 0.3
+    return bool(steady and np.mean(new == 1) > 0.55 and np.mean(new == 0) < 0.1 and len(times) <= 2 + len(new) / 10)
+
+
+def _round_step(times: list[Array], slots: list[Array]) -> float:
+    """Return the shortest decimal that the stamps cannot tell from their mean step."""
+    span = sum(slot[-1] - slot[0] for slot in slots)
+    step = float(sum(stamps[-1] - stamps[0] for stamps in times) / span)
+    jitter = sum(
+        np.quantile(np.abs(np.diff(stamps) - step * np.diff(slot)), 0.9) + np.spacing(np.abs(stamps).max())
+        for stamps, slot in zip(times, slots, strict=True)
+        if len(stamps) > 1
+    )
+    return _rounded(step, jitter / span)
+
+
+def _rounded(step: float, doubt: float) -> float:
+    # Stamps that were kept in single precision are off in their seventh digit.
+    return shortest_decimal(step, min(2 * doubt, CLOCK_TOLERANCE * step) + 1e-7 * step)
+
+
+def _describe(times: list[Array], slots: list[Array], step: float, copies: int) -> list[str]:
+    advance = np.concatenate([np.diff(slot) for slot in slots])
+    errors = np.concatenate([np.diff(stamps) for stamps in times]) / step - advance
+    notes = []
+    if (jitter := np.abs(errors).max()) > _SLIGHT_JITTER:
+        notes.append(f"The time steps jitter by up to {100 * jitter:.0f} %; each row went unchanged to its grid point.")
+    if repeats := copies + np.count_nonzero(advance == 0):
+        notes.append(f"{repeats} time stamp(s) were repeated, and the last row of each was kept.")
+    return notes

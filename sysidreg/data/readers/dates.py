@@ -1,0 +1,188 @@
+"""Dates and times of day as seconds. pandas reads them; this settles day and month, midnight and summer time."""
+
+import re
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...checks import Array
+
+DAY = 86400.0
+_HOUR = 3600.0
+_CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,:]\d+)?"
+_ZONED = re.compile(r"\d:\d\d.*?(?:[-+]\d\d?(?::?\d\d)?|Z|UTC|GMT)$")
+# pandas knows no names of zones such as CEST, and reads GMT+1 with the sign turned, as POSIX does.
+_ZONE_NAME = r"(?<=[\dM]) [A-Z]{1,3}[SDE]?[TZ]\b(?<!GMT)|(?:UTC|GMT)(?=[-+])"
+# Nearly everywhere the clocks change in these months, from Friday to Sunday, and between 23:00 and 04:00.
+_CHANGE_MONTHS = (3, 4, 9, 10, 11)
+_CHANGE_DAYS = (4, 5, 6)
+_CHANGE_HOURS = (22, 23, 0, 1, 2, 3)
+_REMEDY = "Give date_format=, such as '%d/%m/%Y %H:%M:%S', or time=False and Ts=."
+
+
+class Stamps(NamedTuple):
+    """Seconds since `origin`, with NaN for a missing stamp. For dates, the origin is the earliest, in Unix time."""
+
+    t: Array
+    origin: float = 0.0
+
+
+def from_typed(column: Any, label: str, zone: str | None) -> Stamps:
+    """Read a pandas column of dates or durations."""
+    if column.dtype.kind == "m":
+        return Stamps(_past_midnight(_seconds(column), DAY))
+    stamps = _elapsed(column)
+    return stamps if column.dt.tz is not None else from_local(stamps, label, zone)
+
+
+def from_text(text: Any, label: str, date_format: str | None, zone: str | None) -> Stamps:
+    """Read a pandas column of dates, or of times of day, that are written as text."""
+    stamped = text.notna().to_numpy()
+    first = text.iloc[np.argmax(stamped)]
+    undated = not re.search("%[^HIMSfpz]", date_format) if date_format else bool(re.match(r"\d+:", first))
+    # Spreadsheets show 12:34.5 for minutes and seconds.
+    hourless = date_format.startswith("%M") if date_format else bool(re.fullmatch(r"\d+:\d\d[.,]\d+", first))
+
+    def failures(stamps: Stamps) -> Array:
+        return np.isnan(stamps.t) & stamped
+
+    if date_format:
+        stamps = _elapsed(_parsed(text, date_format))
+    elif re.fullmatch(r"\d+:\d\d", first):
+        raise ValueError(f"The time {first!r} in {label!r} is ambiguous. Give date_format='%H:%M' or '%M:%S'.")
+    elif _parsed(text[stamped][:1] if not stamped[0] else text[:1], "ISO8601").isna().any() or (
+        failures(stamps := _elapsed(_parsed(text, "ISO8601"))).any()
+    ):
+        stamps = _likeliest(_in_two_parts("0:" + text if hourless else text, first, undated), first, label)
+    for row in np.flatnonzero(failures(stamps))[:1]:
+        raise ValueError(f"The time column {label!r} holds {text.iloc[row]!r} at sample {row}. {_REMEDY}")
+    if undated:
+        return stamps._replace(t=_past_midnight(stamps.t, _HOUR if hourless else DAY))
+    return stamps if _ZONED.search(first) else from_local(stamps, label, zone)
+
+
+def from_local(stamps: Stamps, label: str, zone: str | None) -> Stamps:
+    """Undo the changes of the clocks in a time zone. Without one, refuse stamps that seem to cross such a change."""
+    import pandas as pd
+
+    known = np.flatnonzero(np.isfinite(stamps.t))
+    known = known[:: _direction(stamps.t[known])]
+    t = stamps.t[known]
+    if zone is None:
+        _require_no_change(t, stamps.origin, label)
+        return stamps
+    wall = pd.to_datetime(np.floor(stamps.origin + t).astype(np.int64), unit="s")
+    summer, winter = (
+        _seconds(wall - wall.tz_localize(zone, np.full(len(t), early), nonexistent="NaT").tz_convert(None))
+        for early in (True, False)
+    )
+    for row in np.flatnonzero(np.isnan(summer))[:1]:
+        raise ValueError(
+            f"The time {wall[row]} in {label!r} does not exist in {zone}. Check time_zone=, and pass time_zone='UTC' "
+            "for a clock that stays the same all year."
+        )
+    # An hour that occurs twice is in summer time until the stamps start over.
+    twice = np.flatnonzero(summer != winter)
+    for rows in filter(len, np.split(twice, 1 + np.flatnonzero(np.diff(t[twice]) > DAY))):
+        steps = np.diff(t[rows])
+        if len(steps) and (steps.min() < 0 or not steps.any()):
+            rows = rows[np.argmin(steps) + 1 :]
+        elif rows[0] > 0:
+            continue
+        summer[rows] = winter[rows]
+    utc = np.full(len(stamps.t), np.nan)
+    utc[known] = t - summer
+    return Stamps(utc - np.nanmin(utc), stamps.origin + np.nanmin(utc))
+
+
+def _require_no_change(t: Array, origin: float, label: str) -> None:
+    import pandas as pd
+
+    steps = np.diff(t)
+    if not len(steps) or np.ptp(steps) < _HOUR / 2 or not (steps > 0).any():
+        return
+    usual = np.median(steps[steps > 0])
+    rows = np.flatnonzero(np.abs(np.abs(steps - usual) - _HOUR) <= min(1.5 * usual, _HOUR / 4))
+    wall = pd.to_datetime(origin + t[rows], unit="s")
+    at_change = wall.month.isin(_CHANGE_MONTHS) & wall.day_of_week.isin(_CHANGE_DAYS) & wall.hour.isin(_CHANGE_HOURS)
+    if at_change.any():
+        raise ValueError(
+            f"The time in {label!r} jumps by an hour after {wall[at_change][0]:%Y-%m-%d %H:%M}, as when the clocks "
+            "change. Name the logger's zone, such as time_zone='Europe/Berlin', or pass time_zone='UTC' if the jump "
+            "is real."
+        )
+
+
+def _direction(t: Array) -> int:
+    """Return -1 for stamps that run from new to old, and otherwise 1."""
+    return -1 if 2 * np.count_nonzero(t[1:] < t[:-1]) > np.count_nonzero(t[1:] != t[:-1]) else 1
+
+
+def _past_midnight(t: Array, cycle: float) -> Array:
+    """Count on where a clock without a date starts anew: there it goes back by more than half its cycle."""
+    known = np.isfinite(t)
+    if np.ptp(t[known]) >= cycle:
+        return t
+    way, t = _direction(t[known]), t.copy()
+    t[known] += way * cycle * np.cumsum(way * np.diff(t[known], prepend=t[known][0]) <= -cycle / 2)
+    return t
+
+
+def _seconds(durations: Any) -> Array:
+    return np.array((durations / np.timedelta64(1, "s")).to_numpy(dtype=float, na_value=np.nan))
+
+
+def _elapsed(dates: Any) -> Stamps:
+    if dates.isna().all():
+        return Stamps(np.full(len(dates), np.nan))
+    earliest = dates.min()
+    return Stamps(_seconds(dates - earliest), earliest.timestamp())
+
+
+def _parsed(text: Any, form: str, dayfirst: bool = False) -> Any:
+    import pandas as pd
+
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return pd.to_datetime(text, format=form, dayfirst=dayfirst, utc=True, errors="coerce", cache=False)
+
+
+def _in_two_parts(text: Any, first: str, undated: bool) -> list[Stamps]:
+    """Read stamps with the day first and with the month first.
+
+    pandas reads dates of any form but slowly, and ISO times quickly. So it gets each distinct date once, and the
+    times of day in ISO form.
+    """
+    import pandas as pd
+    import pyarrow as pa
+
+    clock = text.astype(pd.ArrowDtype(pa.string())).str.extract(f"(?P<clock>{_CLOCK})", expand=False).fillna("0:00")
+    if re.search(r"\d:\d\d,|:\d\d:\d\d:", first):
+        clock = clock.str.replace(r"(:\d\d:\d\d)[,:]", r"\1.", regex=True)
+    t = _seconds(_parsed("1970-01-01 " + clock, "ISO8601") - pd.Timestamp(0, tz="UTC"))
+    # A stopwatch counts beyond 24 hours.
+    t[np.isnan(t)] = _seconds(pd.to_timedelta(clock[np.isnan(t)].astype(object), errors="coerce"))
+    # 12:00 AM is the start of the day and 12:00 PM its middle, so the half of the day can stay with the date.
+    halves = bool(text[:100].str.contains(r"\d ?[AaPp][Mm]\b").any())
+    codes, dates = pd.factorize(text.str.replace(_CLOCK, "12:00" if halves else "00:00", regex=True))
+    dates = pd.Series([("1970-01-01 " if undated else "") + re.sub(_ZONE_NAME, "", date) for date in dates])
+    orders = (True,) if re.match(r"\d\d?\.", first) else (False,) if re.match(r"\d{4}|\d+:", first) else (True, False)
+    readings = []
+    for dayfirst in orders:
+        days, origin = _elapsed(_parsed(dates, "mixed", dayfirst))
+        seconds = np.append(days, np.nan)[codes] + (t % (DAY / 2) if halves else t)
+        start = -origin if undated else np.fmin.reduce(seconds)
+        readings.append(Stamps(seconds - start, origin + start))
+    return readings
+
+
+def _likeliest(readings: list[Stamps], first: str, label: str) -> Stamps:
+    """Of the readings day-month and month-day, the wrong one leaps by a month at midnight."""
+    steps = [np.diff(t[np.isfinite(t)]) for t, _ in readings]
+    if len(steps) > 1 and all((step >= 0).all() or (step <= 0).all() for step in steps):
+        differ = len(steps[0]) != len(steps[1]) or not np.allclose(steps[0], steps[1])
+        if differ and min(np.abs(step).max(initial=0) for step in steps) >= DAY:
+            raise ValueError(
+                f"In the dates of {label!r}, such as {first!r}, day and month cannot be told apart. {_REMEDY}"
+            )
+    return readings[int(np.argmin([np.abs(step).sum() for step in steps]))]

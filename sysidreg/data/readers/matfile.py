@@ -1,0 +1,339 @@
+"""Loading the variables of a MATLAB file as plain values, and no more of them than are needed.
+
+Structs become dicts, cells and struct arrays lists, tables DataFrames, and a timeseries a Simulink structure with time.
+"""
+
+import re
+import struct
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .columns import SECONDS_PER_UNIT, Request, folded
+from .stamps import may_be_time
+
+# The most bytes that are loaded from one file. Reading takes about three times as much memory.
+MOST_BYTES = 2_000_000_000
+# Variables that nobody asked for are loaded up to this size in all: they may hold a label, a unit or the sample time.
+_SPARE_BYTES = 50_000_000
+# A variable with more fields and cells than this, or nested more deeply, is no record of signals.
+_MOST_PARTS = 5000
+_DEEPEST = 30
+_HEADER_BYTES = 128
+_COMPRESSED = 15
+_OBJECT_CODE = 3
+_ARRAYS = r"(complex )?(double|single|u?int\d+|logical|char|sparse)"
+
+Place = tuple[str, ...]
+
+
+class Contents(NamedTuple):
+    variables: dict[str, Any]
+    # What was passed over, with the reason.
+    unread: list[str]
+
+
+class _Entry(NamedTuple):
+    """What can be loaded on its own: a variable, or in version 7.3 an array inside one."""
+
+    place: Place
+    size: int
+    # Whether it may hold signals under other names than its own.
+    nested: bool
+
+
+class _Tangled(Exception):
+    """A variable has too many parts, or contains itself."""
+
+
+def load(path: Path, request: Request) -> Contents:
+    import h5py
+
+    try:
+        return (_load_hdf5 if h5py.is_hdf5(path) else _load_older)(path, request)
+    except (zlib.error, struct.error, OSError, TypeError, IndexError, KeyError, RecursionError) as error:
+        raise ValueError(f"{path} is not a MATLAB file, or it is damaged ({error}).") from error
+
+
+def _choose(entries: list[_Entry], request: Request, unread: list[str]) -> set[Place]:
+    """Take what is asked for and the times. If that may not be all, take what else fits, from the smallest on."""
+    wanted = {name: tuple(re.sub(r"\(\d+\)", "", name).split(".")) for name in request.names}
+
+    def answered(entry: _Entry) -> set[str]:
+        place = tuple(map(folded, entry.place))
+        inside = {place[i:j] for i in range(len(place)) for j in range(i + 1, len(place) + 1)}
+        return {name for name, parts in wanted.items() if parts in inside or parts[: len(place)] == place}
+
+    usual = [entry for entry in entries if request.usual and request.asks_for(entry.place[-1])]
+    asked = {entry for entry in entries if answered(entry) or may_be_time(entry.place[-1])}.union(usual)
+    if (total := sum(entry.size for entry in asked)) > MOST_BYTES:
+        largest = ".".join(max(asked, key=lambda entry: entry.size).place)
+        raise ValueError(
+            f"The variables to read, such as {largest!r}, have {total / 1e9:.1f} GB, over the limit of "
+            f"{MOST_BYTES / 1e9:g} GB. Save a part of the record, or map it as the manual shows for long records."
+        )
+    found = set().union(*map(answered, entries)) == set(wanted) and (bool(usual) or not request.usual)
+    chosen, spare = {entry.place for entry in asked}, _SPARE_BYTES
+    for entry in sorted(set(entries) - asked, key=lambda entry: entry.size):
+        needed = request.positional or (entry.nested and not found)
+        if entry.size <= (MOST_BYTES - total if needed else spare):
+            chosen.add(entry.place)
+            total, spare = total + entry.size, spare - entry.size
+        else:
+            unread.append(f"{'.'.join(entry.place)} ({entry.size / 1e6:,.0f} MB)")
+    return chosen
+
+
+def _load_older(path: Path, request: Request) -> Contents:
+    """Read versions 4 to 7, in which a variable can only be loaded whole."""
+    from scipy.io import matlab
+
+    listed, sizes, unread = _matio("whosmat", path), list(_unpacked_sizes(path)), list[str]()
+    # The contents of all objects lie together in one last, nameless variable.
+    shared, entries = sum(sizes[len(listed) :]), []
+    objects = [name for name, (_, kind) in listed.items() if not re.fullmatch(f"{_ARRAYS}|struct|cell", kind)]
+    for number, (name, (shape, kind)) in enumerate(listed.items()):
+        size = sizes[number] if sizes else 8 * int(np.prod(shape, dtype=float))
+        size += shared // len(objects) if name in objects else 0
+        entries.append(_Entry((name,), size, not re.fullmatch(_ARRAYS, kind)))
+    chosen = _choose(entries, request, unread)
+    names = [name for name in listed if (name,) in chosen]
+    # matio cuts off text that SciPy wrote with letters beyond ASCII, so it gets only what SciPy cannot read.
+    try:
+        variables = _converted(matlab.loadmat(path, appendmat=False, variable_names=names), names, unread)
+    except (matlab.MatReadError, ValueError) as error:
+        raise OSError(error) from error
+    rest = [name for name in names if name not in variables]
+    if shared > MOST_BYTES:
+        unread += [f"the objects in {name} ({shared / 1e6:,.0f} MB)" for name in rest]
+    else:
+        variables |= _load_objects(path, rest, unread)
+    return Contents({name: variables[name] for name in names if name in variables}, unread)
+
+
+def _unpacked_sizes(path: Path) -> Iterator[int]:
+    """Give the bytes of each variable in a file of version 5 to 7. A compressed one states them in its first bytes."""
+    with path.open("rb") as file:
+        order = {b"IM": "<", b"MI": ">"}.get(file.read(_HEADER_BYTES)[-2:])
+        while order and len(tag := file.read(8)) == 8:
+            kind, size = struct.unpack(f"{order}II", tag)
+            end = file.tell() + size
+            if kind == _COMPRESSED:
+                size = struct.unpack(f"{order}II", zlib.decompressobj().decompress(file.read(1024), 8))[1]
+            yield size
+            file.seek(end)
+
+
+def _matio(function: str, path: Path, **options: Any) -> Any:
+    import pandas as pd
+
+    # matio changes this option of pandas when it is imported, and warns of every detail that it does not know.
+    option = "future.infer_string"
+    with warnings.catch_warnings(action="ignore"), pd.option_context(option, pd.get_option(option)):
+        import matio
+        from matio.utils.matclass import MatReadError
+
+        try:
+            return getattr(matio, function)(path, **options)
+        except (MatReadError, ValueError, NotImplementedError) as error:
+            raise OSError(error) from error
+
+
+def _load_objects(path: Path, names: list[str], unread: list[str]) -> dict[str, Any]:
+    loaded = _matio("load_from_mat", path, variable_names=list(names), add_table_attrs=True) if names else {}
+    return _converted(loaded, names, unread)
+
+
+def _converted(loaded: dict[str, Any], names: list[str], unread: list[str]) -> dict[str, Any]:
+    """Return the named variables as plain values, except those in which SciPy met an object."""
+    variables = {}
+    for name in filter(names.__contains__, loaded):
+        converter = _Converter(name, unread)
+        try:
+            value = converter.plain(loaded[name], 0)
+        except _Tangled:
+            value = None
+            unread.append(_tangled(name))
+        if not converter.has_objects:
+            variables[name] = value
+    return variables
+
+
+def _tangled(name: str) -> str:
+    return f"{name} (it contains itself, or has over {_MOST_PARTS:,} parts)"
+
+
+class _Walk:
+    """A visit to the parts of one variable, which ends where there are too many."""
+
+    def __init__(self) -> None:
+        self.parts, self.has_objects = 0, False
+
+    def count(self, depth: int) -> None:
+        self.parts += 1
+        if self.parts > _MOST_PARTS or depth > _DEEPEST:
+            raise _Tangled
+
+
+class _Converter(_Walk):
+    """Turns what SciPy and matio return into plain values."""
+
+    def __init__(self, name: str, unread: list[str]) -> None:
+        super().__init__()
+        self.name, self.unread = name, unread
+
+    def plain(self, value: Any, depth: int) -> Any:
+        self.count(depth)
+        if hasattr(value, "properties"):
+            return self._object(value, depth + 1)
+        if not isinstance(value, np.ndarray):
+            return value
+        if type(value).__name__ == "MatlabOpaque":
+            self.has_objects = True
+            return None
+        if value.dtype.kind not in "OUTV":
+            return value.squeeze()
+        if value.dtype.kind in "UT":
+            return value.item() if value.size == 1 else value.ravel(order="F").tolist()
+        if depth and value.size > _MOST_PARTS:
+            return None
+        entries = [
+            {name: self.plain(entry[name], depth + 1) for name in value.dtype.names}
+            if value.dtype.names
+            else self.plain(entry, depth + 1)
+            for entry in np.asarray(value).ravel(order="F")
+        ]
+        return entries[0] if len(entries) == 1 else entries
+
+    def _object(self, value: Any, depth: int) -> Any:
+        kind, fields = value.classname, value.properties if isinstance(value.properties, dict) else {}
+        if kind == "timeseries" and "Data_" in fields:
+            return self._timeseries(fields, depth)
+        if kind.startswith("Simulink."):
+            # An object that saves itself as a struct has that struct as its one property.
+            fields = self.plain(fields["any"], depth) if "any" in fields else fields
+            if isinstance(fields, dict) and "Values" in fields:
+                return _named(self.plain(fields["Values"], depth), self.plain(fields.get("Name"), depth))
+            for key in ("Storage_", "Elements", "Data"):
+                if isinstance(fields, dict) and key in fields:
+                    return self.plain(fields[key], depth)
+        if (note := f"{self.name} (an object of the class {kind})") not in self.unread:
+            self.unread.append(note)
+        return None
+
+    def _timeseries(self, fields: dict[str, Any], depth: int) -> dict[str, Any]:
+        def get(owner: str | None, name: str) -> Any:
+            source = fields if owner is None else getattr(fields.get(owner), "properties", {})
+            value = self.plain(source.get(name), depth)
+            return value if value is not None and np.size(value) else None
+
+        values = get(None, "Data_")
+        t = next((t for t in (get(None, "Time_"), get("TimeInfo", "Time_")) if t is not None), None)
+        if t is None:
+            # Even times are kept as a start and an increment.
+            start, step, length = (get("TimeInfo", name) for name in ("Start_", "Increment_", "Length"))
+            t = start + step * np.arange(min(int(length), np.size(values)))
+        unit = get("TimeInfo", "Units") or "seconds"
+        if unit not in SECONDS_PER_UNIT:
+            raise ValueError(f"The timeseries in {self.name!r} counts in {unit}. Convert its time to seconds.")
+        label = get(None, "Name")
+        units = getattr(fields.get("DataInfo"), "properties", {}).get("Units")
+        signal = {"values": values, "label": "" if label == "unnamed" else label}
+        signal["Unit"] = self.plain(units, depth) if isinstance(units, np.ndarray) else ""
+        return {"time": t * SECONDS_PER_UNIT[unit], "signals": signal}
+
+
+def _named(values: Any, name: Any) -> Any:
+    """Give the values of a Simulink signal its name."""
+    if not (isinstance(name, str) and name):
+        return values
+    if isinstance(values, dict) and isinstance(values.get("signals"), dict):
+        return values | {"signals": values["signals"] | {"label": name}}
+    return values.rename(columns={"Data": name}) if hasattr(values, "columns") else {name: values}
+
+
+def _load_hdf5(path: Path, request: Request) -> Contents:
+    """Read version 7.3, in which each array can be loaded on its own."""
+    import h5py
+
+    entries: list[_Entry] = []
+    unread: list[str] = []
+
+    def survey(place: Place, array: Any) -> None:
+        entries.append(_Entry(place, 8 * array.size, len(place) > 1))
+
+    with h5py.File(path, "r") as file:
+        walks = {}
+        for name in (name for name in file if not name.startswith("#")):
+            known, walk = len(entries), _Hdf5Walk(survey)
+            try:
+                walk.plain(file.get(name), (name,), ())
+                walks[name] = walk
+            except _Tangled:
+                del entries[known:]
+                unread.append(_tangled(name))
+        # The contents of objects lie among the file's references, and are loaded together.
+        objects = {name for name, walk in walks.items() if walk.has_objects}
+        shared = sum(8 * getattr(node, "size", 0) for node in file.get("#refs#", {}).values()) if objects else 0
+        for name in objects:
+            size = shared // len(objects) + sum(entry.size for entry in entries if entry.place[0] == name)
+            if size <= MOST_BYTES and shared <= MOST_BYTES:
+                entries[:] = [entry for entry in entries if entry.place[0] != name] + [_Entry((name,), size, True)]
+            else:
+                objects = objects - {name}
+                unread.append(f"the objects in {name} ({size / 1e6:,.0f} MB)")
+        sizes: dict[Place, int] = {}
+        for entry in entries:
+            sizes[entry.place] = sizes.get(entry.place, 0) + entry.size
+        merged = {entry._replace(size=sizes[entry.place]) for entry in entries}
+        chosen = _choose(list(merged), request, unread)
+
+        def read(place: Place, array: Any) -> Any:
+            return _hdf5_array(array) if place in chosen else None
+
+        variables = {name: _Hdf5Walk(read).plain(file[name], (name,), ()) for name in walks if name not in objects}
+    return Contents(variables | _load_objects(path, [name for name in objects if (name,) in chosen], unread), unread)
+
+
+class _Hdf5Walk(_Walk):
+    """Turns a node of a version 7.3 file into plain values, and lets `read` decide on each array."""
+
+    def __init__(self, read: Callable[[Place, Any], Any]) -> None:
+        super().__init__()
+        self.read = read
+
+    def plain(self, node: Any, place: Place, parents: tuple[Any, ...]) -> Any:
+        self.count(len(parents))
+        # A field that leads back to its own struct holds nothing new.
+        if node is None or node.id in parents:
+            return None
+        parents = (*parents, node.id)
+        if node.attrs.get("MATLAB_object_decode") == _OBJECT_CODE:
+            self.has_objects = True
+            return None
+        if hasattr(node, "items"):
+            children = dict(node.items())
+            fields = {name: self.plain(child, (*place, name), parents) for name, child in children.items()}
+            # A struct array keeps each field as a list of references, which has no class of its own.
+            lists = all(
+                isinstance(fields[name], list) and "MATLAB_class" not in children[name].attrs for name in fields
+            )
+            if fields and lists:
+                return [dict(zip(fields, row, strict=False)) for row in zip(*fields.values(), strict=False)]
+            return fields
+        if node.attrs.get("MATLAB_empty"):
+            return []
+        if node.dtype.kind != "O":
+            return self.read(place, node)
+        if node.size > _MOST_PARTS:
+            return None
+        return [self.plain(node.file[link] if link else None, place, parents) for link in np.ravel(node[()])]
+
+
+def _hdf5_array(node: Any) -> Any:
+    values = np.asarray(node[()])
+    return "".join(map(chr, values.T.flat)) if node.attrs.get("MATLAB_class") == b"char" else values.T.squeeze()

@@ -1,0 +1,129 @@
+"""Values that a logger wrote although it had none: sentinel values, and those that a quality column calls bad."""
+
+import numbers
+import re
+from typing import Any
+
+import numpy as np
+
+from ...checks import Array, warn
+from .columns import FAULT, column_numbers, name_and_unit, words
+
+_QUALITY = {"quality", "qual", "qualität", "qualitaet", "qualité", "qc"}
+# Columns of these names also hold a machine's state, so only their plain words for a fault count.
+_STATUS = {"status", "flag", "state"}
+_GOOD = re.compile(r"(?i)(good|ok|valid|normal|gut).*|g|true")
+_BAD = re.compile(r"(?i)(bad|uncertain|questionable|invalid|suspect|schlecht).*|[bu]")
+# OPC Classic has the two highest bits of a byte set for a good value. OPC UA has those of 32 bits clear.
+_OPC_GOOD = 0xC0
+_OPC_UA_UNCERTAIN = 0x4000_0000
+# A column with more distinct numbers than this is a measurement, such as the quality of steam.
+_MOST_CODES = 10
+# Beside rows of nines, loggers write the ends of integer types, well logs -999.25, and one-wire thermometers -127.
+_CODES = {-32768, -32767, 32767, 65535, -(2**31), 2**31 - 1, 2**32 - 1, -999.25, -127}
+# Instruments write 9.9e37 for an overload, and others the largest float. No measurement is that large.
+_HUGE = 1e30
+# A code lies this many times the range of the other values away from them. One above them needs more, since it may
+# be a command at full scale.
+_FAR_BELOW = 1.5
+_FAR_ABOVE = 10
+
+
+def checked_numbers(frame: Any, index: int, missing_values: Any) -> tuple[Array, list[str]]:
+    """Return a column with NaN for empty cells and infinity for bad values, and sentences on the bad ones.
+
+    `missing_values` are further numbers or words that stand for no value. False takes every number as it is.
+    """
+    if missing_values is False:
+        return column_numbers(frame, index), []
+    named = [] if missing_values is None else list(np.ravel(np.array(missing_values, dtype=object)))
+    if not all(isinstance(value, str | numbers.Real) and not isinstance(value, bool) for value in named):
+        raise TypeError(f"missing_values= takes numbers and words, or False, not {missing_values!r}.")
+    label, causes = str(frame.columns[index]), {}
+    if (quality := _quality_column(frame, index)) is not None:
+        bad = _bad_rows(frame, quality)
+        example = frame.iloc[np.argmax(bad), index]
+        causes[f"holds values such as {example}, marked as bad in {str(frame.columns[quality])!r},"] = bad
+    if frame.dtypes.iloc[index].kind == "O":
+        rows, cells = frame.iloc[:, index].factorize()
+        texts = {k: cell.strip() for k, cell in enumerate(cells) if isinstance(cell, str)}
+        causes |= {f"holds {text!r}": rows == k for k, text in texts.items() if text in named or FAULT.fullmatch(text)}
+    values = column_numbers(frame, index, np.any(list(causes.values()), axis=0) if causes else None)
+    for code in (value for value in named if not isinstance(value, str)):
+        # Single precision changes the last digits of a code such as -999.9.
+        causes[f"holds {code:.10g}"] = (values == code) | (values == float(np.float32(code)))
+    if causes:
+        values = np.where(np.any(list(causes.values()), axis=0), np.inf, values)
+    while (code := _sentinel(values)) is not None:
+        causes[f"holds {code:.10g}, a logger's code for no value,"] = values == code
+        values = np.where(values == code, np.inf, values)
+    return values, [
+        f"The column {label!r} {cause} in {np.count_nonzero(rows)} row(s), first at sample {np.argmax(rows)}."
+        for cause, rows in causes.items()
+        if rows.any()
+    ]
+
+
+def is_quality_name(label: str) -> bool:
+    return bool((_QUALITY | _STATUS).intersection(words(label)))
+
+
+def _quality_column(frame: Any, index: int) -> int | None:
+    """Find the quality column that names a channel, or else a bare one: the only one, or the next to its right."""
+    labels = [name_and_unit(str(label))[0] for label in frame.columns]
+    names = [set(words(label)) - _QUALITY - _STATUS - {"value", "data", "code", "opc"} for label in labels]
+    found = [i for i, label in enumerate(labels) if i != index and is_quality_name(label)]
+    found.sort(key=lambda i: not _QUALITY.intersection(words(labels[i])))
+    if own := [i for i in found if names[i] and names[i] == names[index]]:
+        return own[0]
+    bare = [i for i in found if all(word.isdigit() for word in names[i])]
+    return bare[0] if len(bare) == 1 else next((i for i in bare if i > index), None)
+
+
+def _bad_rows(frame: Any, index: int) -> Array:
+    label = str(frame.columns[index])
+    rows, cells = frame.iloc[:, index].factorize()
+    is_quality = bool(_QUALITY.intersection(words(label)))
+    if all(isinstance(cell, numbers.Real) and not isinstance(cell, bool) for cell in cells[:_MOST_CODES]):
+        coded = (is_quality or words(label)[-2:] == ["status", "code"]) and len(cells) <= _MOST_CODES
+        bad = _bad_codes(np.array(cells, dtype=float), label) if coded else []
+    else:
+        texts = [str(cell).strip() for cell in cells]
+        # Where a quality column has a word for good, each other word names a fault.
+        strict = is_quality and any(map(_GOOD.fullmatch, texts))
+        bad = [
+            bool(text and not _GOOD.fullmatch(text) if strict else _BAD.fullmatch(text))
+            and (is_quality or len(text) > 1)
+            for text in texts
+        ]
+    return np.isin(rows, np.flatnonzero(bad))
+
+
+def _bad_codes(codes: Array, label: str) -> list[bool]:
+    if np.any(codes >= _OPC_UA_UNCERTAIN):
+        return list(codes >= _OPC_UA_UNCERTAIN)
+    if _OPC_GOOD in codes:
+        return list(codes < _OPC_GOOD)
+    if len(codes) > 1:
+        warn(
+            f"The codes {', '.join(f'{code:g}' for code in sorted(codes))} in {label!r} do not say which is good, so "
+            "every row was used. Replace them by 'good' and 'bad', or pass missing_values=False."
+        )
+    return []
+
+
+def _sentinel(values: Array) -> float | None:
+    """Return the lowest or the highest value, if it looks like a code and lies far from all others."""
+    ends = values.min(), values.max()
+    if not np.isfinite(ends).all():
+        if not len(values := values[np.isfinite(values)]):
+            return None
+        ends = values.min(), values.max()
+    for end, far in zip(ends, (_FAR_BELOW, _FAR_ABOVE), strict=True):
+        if abs(end) >= _HUGE:
+            return float(end)
+        if end in _CODES or re.fullmatch(r"-?9{3,}(\.9+)?", f"{end:.7g}"):
+            rest = values[values != end]
+            if len(rest) and 0 < far * np.ptp(rest) < np.abs(rest - end).min():
+                return float(end)
+    return None

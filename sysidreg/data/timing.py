@@ -1,0 +1,139 @@
+"""The channels of a table on a regular grid, from one time column, several, or none."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array, warn
+from .clock import regrid
+from .grid import CLOCK_TOLERANCE, Grid, Run
+from .interpolation import Channel, align, is_sparse, last_logged
+from .readers import stamps
+from .readers.columns import find_columns, stated_sample_time
+from .readers.stamps import TimeOptions
+
+
+def channel_times(frame: Any, channels: list[int], time: Any, Ts: float | None, options: TimeOptions) -> list[Array]:
+    """Return the seconds of each channel, or one array that serves all, or none."""
+    options.check()
+    if time is False:
+        return []
+    table, columns = _time_columns(frame, channels, time)
+    try:
+        read = {column: stamps.seconds(table, column, options) for column in dict.fromkeys(columns)}
+    except ValueError:
+        # A column that nobody asked for must not stand in the way of a given sample time.
+        if time is None and Ts is not None and len(set(columns)) == 1 and options.zone is None:
+            return []
+        raise
+    origin = min((origin for _, origin in read.values()), default=0.0)
+    times = {column: t if start == origin else t + (start - origin) for column, (t, start) in read.items()}
+    first = list(times.values())[:1]
+    same = all(np.array_equal(t, first[0], equal_nan=True) for t in list(times.values())[1:])
+    return first if same else [times[column] for column in columns]
+
+
+def _time_columns(frame: Any, channels: list[int], time: Any) -> tuple[Any, list[int]]:
+    """Return the table that holds the time, which may be the index, and its column for each channel."""
+
+    def one(selection: Any) -> int:
+        column, *others = find_columns(frame, selection)
+        if others:
+            raise ValueError("time= takes one column. Give the time of day: a date beside it is read with it.")
+        return column
+
+    if isinstance(time, Mapping):
+        own = {channel: one(column) for name, column in time.items() for channel in find_columns(frame, name)}
+        for channel in set(channels).difference(own):
+            raise ValueError(f"time= gives no time column for {str(frame.columns[channel])!r}. Name one for each.")
+        return frame, [own[channel] for channel in channels]
+    if time is not None and (time != frame.index.name or time in frame.columns):
+        return frame, [one(time)]
+    if time is None and (columns := stamps.own_time_columns(frame, channels)) is not None:
+        return frame, columns
+    if time is None and (found := stamps.time_column(frame, channels)) is not None:
+        twins = [i for i, label in enumerate(frame.columns) if label == frame.columns[found] and i != found]
+        if not all(frame.iloc[:, i].equals(frame.iloc[:, found]) for i in twins):
+            warn("The table has several time columns that differ. The first was used: choose with time=.")
+        return frame, [found]
+    index = frame.index.to_frame(index=False)
+    found = 0 if time is not None else stamps.time_column(index, [])
+    return index, [] if found is None else [found]
+
+
+def stated_timing(frame: Any) -> tuple[float, float | None]:
+    """Return the start and the sample time that a file states, also in a column that has just one value."""
+    lone = [i for i in np.flatnonzero(frame.iloc[1].isna()) if frame.iloc[1:, i].isna().all()]
+    numbers = {str(frame.columns[i]): frame.iloc[0, i] for i in lone if frame.dtypes.iloc[i].kind == "f"}
+    return frame.attrs.get("t0", 0.0), frame.attrs.get("Ts") or stated_sample_time(numbers)
+
+
+def experiment_rows(frame: Any, taken: list[int]) -> Iterator[slice]:
+    """Cut the rows wherever a column called "experiment" changes."""
+    edges = [0, len(frame)]
+    for index, label in enumerate(frame.columns):
+        if str(label).casefold() == "experiment" and index not in taken:
+            numbers = frame.iloc[:, index].ffill().factorize()[0]
+            edges[1:-1] = 1 + np.flatnonzero(np.diff(numbers))
+    return map(slice, edges, edges[1:])
+
+
+def without_stamps(y: Array, u: Array, start: float, Ts: float | None, held: bool) -> Grid:
+    """Take the rows as evenly spaced. Where the outputs fill few of them, the row's number serves as the time."""
+    if any(map(is_sparse, y.T)) or (not held and any(map(is_sparse, u.T))):
+        grid = _aligned([start + (Ts or 1.0) * np.arange(len(y))] * (y.shape[1] + u.shape[1]), y, u, None, held)
+        return grid if Ts or grid.step != 1 else grid._replace(step=0.0)
+    u, notes = _held_between_values(u)
+    return Grid(Ts or 0.0, [Run(start, y, u)], notes)
+
+
+def with_stamps(
+    times: list[Array], y: Array, u: Array, Ts: float | None, fill: bool, guessed: bool, held: bool
+) -> Grid:
+    """Place rows by the `times` of `channel_times`. `guessed` says that the user did not name the time column."""
+    t, notes = times[0], []
+    unstamped = np.zeros(len(t), dtype=bool)
+    for own, values in zip(times, np.hstack([y, u]).T if len(times) > 1 else [None], strict=True):
+        # A channel with a time column of its own may end before the others.
+        unstamped |= ~np.isfinite(own) & (True if values is None else ~np.isnan(values))
+    if len(times) == 1 and unstamped.any():
+        unstamped &= ~np.isnan(np.hstack([y, u])).all(axis=1)
+    if unstamped.any():
+        if not fill or np.isfinite(t).sum() < 2:
+            raise ValueError(
+                f"The time stamp of sample {np.argmax(unstamped)} is missing. Pass missing='fill' to treat such rows "
+                "as dropped, or time=False and Ts= to do without the stamps."
+            )
+        notes.append(f"{np.count_nonzero(unstamped)} row(s) without a time stamp were left out.")
+    if len(times) == 1 and not (stamped := np.isfinite(t)).all():
+        t, y, u = t[stamped], y[stamped], u[stamped]
+    if len(times) > 1 or (fill and (any(map(is_sparse, y.T)) or (not held and any(map(is_sparse, u.T))))):
+        grid = _aligned(times if len(times) > 1 else [t] * (y.shape[1] + u.shape[1]), y, u, Ts, held)
+        return grid._replace(notes=notes + grid.notes)
+
+    u, holding = _held_between_values(u) if fill else (u, [])
+    step, runs, placing = regrid(t, y, u, Ts, held)
+    if Ts is not None and abs(Ts / step - 1) > CLOCK_TOLERANCE:
+        conflict = f"Ts = {Ts:g} s contradicts the time stamps, which are {step:.6g} s apart"
+        if not guessed:
+            raise ValueError(f"{conflict}. Leave Ts= out, and use time_unit= or data.resample(Ts={Ts:g}).")
+        notes.append(f"{conflict}; pass time=False if they are wrong, or resample the record if they are right.")
+        runs = [run._replace(t0=run.t0 * Ts / step) for run in runs]
+    return Grid(Ts or step, runs, holding + placing + notes)
+
+
+def _held_between_values(u: Array) -> tuple[Array, list[str]]:
+    sparse = [is_sparse(values) for values in u.T]
+    if not any(sparse):
+        return u, []
+    held = np.column_stack([last_logged(values) if few else values for values, few in zip(u.T, sparse, strict=True)])
+    return held, ["An input that is logged on change or at a lower rate was held between its values."]
+
+
+def _aligned(times: list[Array], y: Array, u: Array, Ts: float | None, held: bool) -> Grid:
+    channels = []
+    for t, values in zip(times, np.hstack([y, u]).T, strict=True):
+        logged = np.isfinite(t) & ~np.isnan(values)
+        channels.append(Channel(t[logged], values[logged]))
+    return align(channels[: y.shape[1]], channels[y.shape[1] :], Ts, held)
