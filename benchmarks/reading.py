@@ -1,6 +1,7 @@
 """Reading long logs, the memory that a mapped record takes, and what dropped rows cost a model."""
 
 import tempfile
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from timing import timed
 import sysidreg as sr
 
 TAPS = signal.lfilter([0, 0.5, 0.3], [1, -1.2, 0.6], signal.unit_impulse(50))
+US = "%m/%d/%Y %H:%M:%S"
 rng = np.random.default_rng(0)
 
 
@@ -26,6 +28,14 @@ def damaged(frame, loss):
     return jittered[rng.random(len(frame)) > loss]
 
 
+def cpu_seconds(function, *arguments, **keywords):
+    marks = [time.process_time()]
+    for _ in range(3):
+        timed(function, *arguments, **keywords)
+        marks.append(time.process_time())
+    return np.diff(marks).min()
+
+
 def reading(path):
     print(f"{'1,000,000 rows':<28}{'iddata.read':>12}{'pandas, told the format':>26}")
     frame = log(1_000_000)
@@ -34,11 +44,14 @@ def reading(path):
         ("clean", frame, {}, {}),
         ("decimal commas", frame, {"sep": ";", "decimal": ","}, {}),
         ("ISO dates", dated, {}, {"parse_dates": ["time"]}),
+        ("Windows line ends", frame, {"lineterminator": "\r\n"}, {}),
+        ("month/day/year", dated, {"date_format": US}, {"parse_dates": ["time"]}),
         ("jitter, 1 % dropped", damaged(frame, 0.01), {}, {}),
     ]:
         table.to_csv(path, index=False, **form)
-        ours = min(timed(sr.iddata.read, path)[0] for _ in range(2))
-        print(f"{name:<28}{ours:>10.2f} s{timed(pd.read_csv, path, **form, **dates)[0]:>24.2f} s")
+        told = {key: value for key, value in form.items() if key != "lineterminator"} | dates
+        ours, theirs = cpu_seconds(sr.iddata.read, path), cpu_seconds(pd.read_csv, path, **told)
+        print(f"{name:<28}{ours:>10.2f} s{theirs:>24.2f} s")
 
 
 def mapping(path):

@@ -26,6 +26,8 @@ _SLIGHT_JITTER = 0.03
 _MANY_REPEATS = 0.2
 # A sustained step below this share of the usual one is a second rate: jitter does not last.
 _FASTER = 0.6
+# Where each step is this close to a whole number of samples, the steps alone place the rows.
+_CLEAR_STEP = 0.25
 
 
 def regrid(t: Array, y: Array, u: Array, Ts: float | None, held: bool) -> Grid:
@@ -124,6 +126,9 @@ def _is_rounded(t: Array) -> bool:
 
 def _slots(phase: Array) -> Array:
     """Number the samples, for stamps in units of the step."""
+    advance = np.rint(steps := np.diff(phase))
+    if np.all(np.abs(steps - advance) < _CLEAR_STEP) and advance.all():
+        return np.append(0, np.cumsum(advance.astype(int)))
     position = phase - phase[0] - _wander(phase - phase[0])
     slots = np.maximum.accumulate(np.rint(position).astype(int))
     # A stamp that is early or late takes its neighbour's slot and leaves its own empty. Move such rows back.

@@ -31,7 +31,7 @@ def mend(runs: list[Run], step: float, held: bool) -> tuple[list[Run], list[str]
         if _is_whole(run):
             pieces.append(run)
             continue
-        known = np.isfinite(np.hstack([run.y, run.u]))
+        known = np.isfinite(_by_columns(run))
         gap = ndimage.binary_opening(~known, np.ones((LONGEST_GAP + 1, 1))).any(axis=1)
         for (rows,) in ndimage.find_objects(ndimage.label(~gap)[0]):
             if len(whole := rows.start + np.flatnonzero(known[rows].all(axis=1))):
@@ -50,7 +50,7 @@ def mend(runs: list[Run], step: float, held: bool) -> tuple[list[Run], list[str]
     notes, mended, estimated = [], [], 0
     for run in pieces:
         if not _is_whole(run):
-            signals, ny = np.hstack([run.y, run.u]), run.y.shape[1]
+            signals, ny = _by_columns(run), run.y.shape[1]
             estimated += int(np.sum(~np.isfinite(signals).all(axis=1)))
             filled = ~np.isfinite(run.y) | (False if run.filled is None else run.filled)
             with single_blas_thread():
@@ -69,6 +69,11 @@ def mend(runs: list[Run], step: float, held: bool) -> tuple[list[Run], list[str]
     return mended, notes
 
 
+def _by_columns(run: Run) -> Array:
+    """Join the signals with each channel in one piece of memory, where NumPy reduces it many times faster."""
+    return np.vstack([*run.y.T, *run.u.T]).T
+
+
 def _is_whole(run: Run) -> bool:
     return bool(np.isfinite(run.y).all() and np.isfinite(run.u).all())
 
@@ -76,7 +81,7 @@ def _is_whole(run: Run) -> bool:
 def _filled(signals: Array, ny: int, held: bool) -> Array:
     """Estimate the missing values. Held inputs that move in steps take only levels that they had."""
     rows, unknown = np.arange(len(signals)), ~np.isfinite(signals)
-    line = np.column_stack([np.interp(rows, rows[~gap], x[~gap]) for x, gap in zip(signals.T, unknown.T, strict=True)])
+    line = np.array([np.interp(rows, rows[~gap], x[~gap]) for x, gap in zip(signals.T, unknown.T, strict=True)]).T
     estimate = _estimated(line, unknown, ny)
     for i in range(ny, signals.shape[1] if held else ny):
         if unknown[:, i].any() and (steps := _on_levels(estimate[:, i], ~unknown[:, i])) is not None:
@@ -133,7 +138,7 @@ def _estimated(start: Array, unknown: Array, ny: int) -> Array:
             A = sparse.csc_array((slopes, (equation, column)), (len(touched), len(row)))
             normal, gradient = normal + A.T @ A, gradient + A.T @ (trust * errors)
         z[row, channel] -= spsolve(normal.tocsc(), gradient)
-    estimate = start.copy()
+    estimate = start.copy(order="K")
     estimate[row, channel] += scale[channel] * (z[row, channel] - first)
     return estimate
 

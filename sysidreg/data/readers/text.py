@@ -28,7 +28,7 @@ _LONGEST_LINE = 100_000
 def clean_lines(text: str) -> str:
     """Return text with plain line ends, and without the NUL bytes of a logger's restart."""
     if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
     if "\0" in text:
         text, torn = _TORN_LINE.subn("", text)
         if torn:
@@ -65,6 +65,10 @@ def parse_table(text: str, decimal: str | None, request: Request, turned: bool =
     decimal = decimal or _decimal_mark(rows, separator, layout, body)
     fields = max(len(labels), *map(len, rows))
     frame = read_fields(body, separator, fields, decimal)
+    # A message among the rows makes the first column text, so most files need not be searched for one.
+    searched = frame[0].dtype.kind == "O" and separator != _SPACES and len(layout.columns) > 1
+    if searched and len(rest := _without_messages(body, separator)) < len(body):
+        body, frame = rest, read_fields(rest, separator, fields, decimal)
     _require_no_slip(frame, bool(labels), max(len(labels), width), separator, layout)
     doubts = _doubts(frame, body, separator) if decimal is None else {}
     frame = table.tidied(frame, labels, doubled_separators=separator == "\t")
@@ -105,9 +109,11 @@ def _cells(line: str, separator: str) -> Row:
 
 def _find_separator(lines: list[str]) -> tuple[str, Layout] | None:
     """Choose the separator under which most rows have their values in the same places."""
-    layouts = {}
+    layouts: dict[str, Layout] = {}
     for separator in (";", "\t", "|", _SPACES, ","):
-        present = separator == _SPACES or any(separator in line for line in lines)
+        present = any(mark in line for line in lines for mark in (" \t" if separator == _SPACES else separator))
+        # A single column has no separator at all.
+        present |= separator == _SPACES and not (layouts and max(len(found.columns) for found in layouts.values()) > 1)
         if present and (layout := table.find_layout([_cells(line, separator) for line in lines])):
             layouts[separator] = layout
 
@@ -185,7 +191,7 @@ def _doubts(frame: Any, body: str, separator: str) -> dict[int, tuple[str, bool]
 
 
 def _data_lines(text: str, start: int, separator: str, layout: Layout, headings: list[str]) -> str:
-    """Return the text from `start` on, without comments, messages, repeats of the headings, and the footer."""
+    """Return the text from `start` on, without comments, repeats of the headings, and the footer."""
     body = text[start:]
     if any(mark in body for mark in "#%`") or ("/" in body and "//" in body):
         body = re.sub(rf"\n{COMMENT.pattern.removeprefix('^')}", "", body)
@@ -203,10 +209,13 @@ def _data_lines(text: str, start: int, separator: str, layout: Layout, headings:
     footer = table.footer_length(upwards(), layout.columns)
     if body[ends[footer] :].strip():
         body = body[: ends[footer]]
-    if separator != _SPACES and len(layout.columns) > 1:
-        body, count = re.subn(rf"\n[A-Za-z][^\n{separator}]*(?=\n)", "", body)
-        if count:
-            warn(f"{count} line(s) of text among the rows of data were left out.")
+    return body
+
+
+def _without_messages(body: str, separator: str) -> str:
+    body, count = re.subn(rf"\n[A-Za-z][^\n{separator}]*(?=\n)", "", body)
+    if count:
+        warn(f"{count} line(s) of text among the rows of data were left out.")
     return body
 
 
