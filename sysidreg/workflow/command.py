@@ -2,10 +2,12 @@
 
 import argparse
 import io
+import os
 import re
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -156,7 +158,7 @@ def _run(options: dict[str, Any]) -> None:
         data = merge(*(iddata.read(name, **reading) for name in files))
         validation = iddata.read(second, **reading) if second else None
     print(data, end="\n\n", flush=True)
-    with held_warnings():
+    with held_warnings(), _silent_workers() if "n_jobs" in search else nullcontext():
         result = identify(data, validation=validation, **search)
     print(result, result.best, sep="\n\n", end="\n\n", flush=True)
     for message in (*notes, *result.warnings):
@@ -176,6 +178,19 @@ def _run(options: dict[str, Any]) -> None:
     with replacing(report, "the report") as file:
         file.write(page.encode() + _SIGNATURE)
     print(f"Wrote {model}, for sysidreg.load, and {report}.")
+
+
+@contextmanager
+def _silent_workers() -> Iterator[None]:
+    """Start workers without an error stream, where each would report Ctrl-C. Their faults come back as exceptions."""
+    console = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(console, 2)
+        os.close(console)
 
 
 def _require_writable(targets: list[Path], sources: list[Path], force: bool) -> None:

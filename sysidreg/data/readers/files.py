@@ -91,6 +91,8 @@ def read_table(
 def _decoded(file: Path, encoding: str | None) -> str:
     from bs4 import UnicodeDammit
 
+    if not file.stat().st_size:
+        raise ValueError(f"{file} is empty, so it holds no table.")
     if file.stat().st_size > LARGEST_TEXT:
         raise ValueError(f"{file} is over 2 GB. Convert it to .npy, and pass np.load(path, mmap_mode='r') to iddata.")
     if encoding is None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...checks import Array, warn
-from .columns import FAULT, column_numbers, name_and_unit, words
+from .columns import FAULT, column_numbers, name_and_unit, plain, words
 
 _QUALITY = {"quality", "qual", "qualität", "qualitaet", "qualité", "qc"}
 # Columns of these names also hold a machine's state, so only their plain words for a fault count.
@@ -88,7 +88,7 @@ def _bad_rows(frame: Any, index: int) -> Array:
         coded = (is_quality or words(label)[-2:] == ["status", "code"]) and len(cells) <= _MOST_CODES
         bad = _bad_codes(np.array(cells, dtype=float), label) if coded else []
     else:
-        texts = [str(cell).strip() for cell in cells]
+        texts = [plain(str(cell)) for cell in cells]
         # Where a quality column has a word for good, each other word names a fault.
         strict = is_quality and any(map(_GOOD.fullmatch, texts))
         bad = [

@@ -3,9 +3,9 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, zip_longest
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -120,8 +120,9 @@ def _find_separator(lines: list[str]) -> tuple[str, Layout] | None:
     def rank(entry: tuple[str, Layout]) -> tuple[bool, bool, int]:
         # Commas and spaces also occur inside values, so they come last, and the one that leaves less text wins.
         separator, layout = entry
-        words = Counter(sum(map(bool, row)) - len(values_in(row)) for row in layout.rows[-9:])
-        text = 1 + words.most_common(1)[0][0] if separator in (_SPACES, ",") else 0
+        rows = layout.rows[-9:]
+        letters = median_low(len("".join(row)) - sum(len(row[i]) for i in values_in(row)) for row in rows)
+        text = 1 + letters if separator in (_SPACES, ",") else 0
         return 3 * layout.votes < max(other.votes for other in layouts.values()), len(layout.columns) < 2, text
 
     return min(layouts.items(), key=rank, default=None)

@@ -95,6 +95,7 @@ SPELLINGS = {
     "a space before the zone": stamped("%Y-%m-%d %H:%M:%S.%f +0200"),
     "a named zone": stamped("%d.%m.%Y %H:%M:%S.%f CET"),
     "a zone from GMT": stamped("%m/%d/%Y %I:%M:%S.%f %p GMT+0100"),
+    "month names beside words": stamped("%d %b %Y %H:%M:%S.%f", end=",run,on").replace("temp", "temp,a,b"),
     "footer": CLEAN + "End of log\n",
     "letter case": " TIME , Heater ,Temp\n" + ROWS,
     "dates": stamped("%Y-%m-%d %H:%M:%S.%f", end=","),
