@@ -25,7 +25,11 @@ Loop = Callable[[Array], Array]
 _GAIN_RANGE = 1e10
 # The grid is refined until the logarithm of the gain, phase included, moves less than this in a step.
 _LARGEST_STEP = 0.3
-_MOST_POINTS = 50_000
+_MOST_POINTS, _MOST_HALVINGS = 50_000, 24
+# A closed loop's pole this near to the edge of stability lies on it.
+_EDGE = 1e-10
+# Rounding moves a double pole by 1e-8, so a response is only accurate from this distance on.
+_BESIDE = 1e-6
 
 
 class Margins(NamedTuple):
@@ -153,26 +157,31 @@ def margin_spread(
         return loop
 
     nominal = loop_with(model)
-    grid, values = _refined(nominal, _grid(whole))
-    surplus = _unstable_poles(feedback(whole), -1e-10) - _unstable_poles(model)
+    poles, closed = model.poles(), feedback(whole).poles()
+    unstable = _count_unstable(closed, model.Ts)
+    # A sample's closed loop differs the most from this one around its resonances.
+    grid, values = _refined(nominal, _grid(whole, closed))
 
-    def judge(drawn: tuple[LinearModel, Array]) -> tuple[Margins, bool]:
+    def margins_of(drawn: tuple[LinearModel, Array]) -> tuple[Margins, bool]:
         sample, gains = drawn
-        loop = loop_with(sample)
+        loop, own = loop_with(sample), sample.poles()
+
+        def relative(omega: Array, differences: Array | None = None) -> Array:
+            differences = (1 + loop(omega)) / (1 + nominal(omega)) if differences is None else differences
+            return differences * _denominator_ratio(model, own, poles, omega)
+
         # As a decorator, errstate would keep this function from being sent to a worker.
         with np.errstate(all="ignore"):
-            # Nyquist's criterion relative to the nominal loop spares an eigenvalue problem for each sample.
-            _, ratio = _refined(
-                lambda w: (1 + loop(w)) / (1 + nominal(w)), grid, (1 + gains) / (1 + values), everywhere=True
-            )
+            # This is the ratio of the two closed loops' characteristic polynomials. Its turns count the sample's
+            # unstable poles, which spares an eigenvalue problem, and no pole of an open loop can upset it.
+            _, ratio = _refined(relative, grid, relative(grid, (1 + gains) / (1 + values)), everywhere=True)
             angle = np.unwrap(np.angle(ratio[_is_resolved(ratio)]))
-            stable = round((angle[-1] - angle[0]) / math.pi) == surplus + _unstable_poles(sample)
-            return _margins(loop, *_refined(loop, grid, gains)), stable
+            return _margins(loop, *_refined(loop, grid, gains)), round((angle[-1] - angle[0]) / math.pi) == unstable
 
     samples = model.sample(count, seed)
     with np.errstate(all="ignore"):
         gains = control(grid) * _responses(samples, model._points(grid))
-    found, stable = zip(*parallel_map(judge, zip(samples, gains, strict=True), n_jobs), strict=True)
+    found, stable = zip(*parallel_map(margins_of, zip(samples, gains, strict=True), n_jobs), strict=True)
     columns = dict(zip(Margins._fields, np.transpose(found), strict=True))
     return MarginSpread._from_fields(nominal=_margins(nominal, grid, values), stable=np.array(stable), **columns)
 
@@ -184,9 +193,21 @@ def _require_single(ny: int, nu: int) -> None:
         )
 
 
-def _unstable_poles(model: LinearModel, beyond: float = 1e-7) -> int:
-    poles = model.poles()
-    return int(np.sum(poles.real > beyond * np.abs(poles) if model.Ts == 0 else np.abs(poles) > 1 + beyond))
+def _count_unstable(poles: Array, Ts: float | None) -> int:
+    """Count the poles that are unstable, or on the edge but for rounding."""
+    return int(np.sum(poles.real > -_EDGE * np.abs(poles).max(initial=0) if Ts == 0 else np.abs(poles) > 1 - _EDGE))
+
+
+def _denominator_ratio(model: LinearModel, poles: Array, others: Array, omega: Array) -> Array:
+    """Return the ratio of two denominators with these roots at `omega`, or NaN too near to a root to compute it."""
+    points, unit = model._points(omega)[:, None], model._corner_frequencies()[0] if model.Ts == 0 else 1.0
+    # Dividing each factor by a stable one makes up for different numbers of poles.
+    stable = points + unit if model.Ts == 0 else points
+    gaps = [points - (roots if model.Ts == 0 else roots[roots != 0]) for roots in (poles, others)]
+    above, below = (np.log(gap / stable).sum(axis=1) for gap in gaps)
+    return np.where(
+        np.abs(np.hstack(gaps)).min(axis=1, initial=math.inf) > _BESIDE * unit, np.exp(above - below), np.nan
+    )
 
 
 def _responses(samples: list[Any], points: Array) -> Array:
@@ -207,14 +228,15 @@ def _response(model: LinearModel) -> Loop:
     return response
 
 
-def _grid(model: LinearModel) -> Array:
+def _grid(model: LinearModel, more_poles: Any = ()) -> Array:
     """Return frequencies from zero on that miss no resonance, and no turn of a dead time's phase."""
     poles, step = model.poles(), model.Ts or 1.0
+    count, poles = len(poles), np.append(poles, more_poles)
     if model.Ts == 0:
         slowest, fastest = model._corner_frequencies()
         broad = np.geomspace(1e-9 * slowest, 1e9 * fastest, 800)
     else:
-        broad = np.append(np.geomspace(1e-10, 3, 300), np.linspace(0, math.pi, 4 * len(poles) + 50)) / step
+        broad = np.append(np.geomspace(1e-10, 3, 300), np.linspace(0, math.pi, 4 * count + 50)) / step
         poles = np.log(poles[np.abs(poles) > 0.9]) / step
     peaks = (np.abs(poles.imag) + np.outer([-1, 0, 1], poles.real)).ravel()
     return np.unique(np.concatenate([[0.0], broad, peaks[(peaks > broad[0]) & (peaks < broad.max())]]))
@@ -223,7 +245,7 @@ def _grid(model: LinearModel) -> Array:
 def _refined(loop: Loop, omega: Array, values: Array | None = None, everywhere: bool = False) -> tuple[Array, Array]:
     """Halve the steps in which the response moves far; unless `everywhere`, only where a margin could lie."""
     values = loop(omega) if values is None else values
-    for _ in range(12):
+    for _ in range(_MOST_HALVINGS):
         logarithm = _logarithm(values)
         steps = np.diff(logarithm)
         turns = np.abs(steps.imag)

@@ -59,6 +59,17 @@ class Realisation(NamedTuple):
         first = Realisation(T[:k, :k], B[:k] - X @ B[k:], C[:, :k], self.D)
         return first, Realisation(T[k:, k:], B[k:], C[:, k:] + C[:, :k] @ X, nothing.D)
 
+    def towards(self, other: "Realisation", is_moved: Callable[[complex], bool]) -> "Realisation":
+        """Return a system whose response is that of `other`, a change of these matrices, to first order.
+
+        The poles that `is_moved` accepts do move. Each of the others stays, and is doubled to carry its change.
+        """
+        T, Z, k = linalg.schur(self.A, sort=lambda real, imag: is_moved(complex(real, imag)))
+        E, B, changed = Z.T @ (other.A - self.A) @ Z, Z.T @ self.B, Z.T @ other.B
+        A = np.block([[T[:k] + E[:k], T[:k, k:]], [T[k:], 0 * T[k:, k:]], [E[k:], T[k:, k:]]])
+        B, C = np.vstack([changed[:k], B[k:], changed[k:] - B[k:]]), np.hstack([other.C @ Z, self.C @ Z[:, k:]])
+        return Realisation(A, B, C, other.D)
+
     def markov(self, count: int) -> Array:
         """Return the unit-pulse response of a discrete system, (ny, nu, count)."""
         if len(self.A) > _BLOCK and np.count_nonzero(self.A) < _SPARSE_ROW * len(self.A):

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sysidreg as sr
+from sysidreg.checks import held_warnings
 from sysidreg.plants.banks import Plant, random_plant
 
 FIR = sr.firreg.from_coefficients
@@ -73,3 +74,45 @@ def test_spread_agrees_with_closing_each_sampled_loop(estimate):
     assert upper.gain > spread.nominal.gain
     assert f"{spread.stable.sum()} of 30" in repr(spread)
     assert [ax.get_xlabel()[:4] for ax in spread.plot().axes] == ["Gain", "Phas"]
+
+
+def integrating_record(seed, denominator=(4, 1, 0)):
+    rng = np.random.default_rng(seed)
+    u = np.repeat(rng.uniform(-1, 1, 100), 10)
+    y = ct.forced_response(ct.c2d(ct.tf(0.1, list(denominator)), 1.0), U=u).outputs
+    return sr.iddata(y + rng.normal(0, 0.05, 1000), u, 1.0)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    "estimate",
+    [sr.ssregest, lambda d: sr.oe(d, 2, 2), lambda d: sr.firreg(d, 40, kernel="TC", integrators=1)],
+    ids=["ssregest", "oe", "firreg"],
+)
+def test_a_loop_around_an_integrator_is_stable_wherever_its_samples_put_that_pole(estimate, seed):
+    with held_warnings():
+        model = estimate(integrating_record(seed))
+    for controller in (ct.tf(1, 1, 1.0), ct.tf([1, -0.99], [1, -1], 1.0)):
+        assert sr.margin_spread(model, controller, 20).stable.all()
+        assert not sr.margin_spread(model, -controller, 20).stable.any()
+
+
+@pytest.mark.parametrize("kind", ["P1I", "P2"])
+def test_the_stability_of_continuous_loops_agrees_with_their_poles(kind):
+    model = sr.procest(integrating_record(0, (4, 1, 0) if kind == "P1I" else (2, 1.5, 0.25)), kind)
+    controller = ct.tf([10, 1], [5, 10, 0])
+    controller *= sr.margin(controller * model).gain * 0.999
+    stable = [ct.feedback(controller * m.to_tf()).poles().real.max() < 0 for m in model.sample(30, 0)]
+    assert sr.margin_spread(model, controller, 30).stable.tolist() == stable
+    assert 0 < sum(stable) < 30
+
+
+@pytest.mark.parametrize("denominator", [(4, 1, 0), (4, 0.01, 1)], ids=["integrator", "resonance"])
+def test_samples_just_beyond_the_edge_of_stability_are_found(denominator):
+    with held_warnings():
+        model = sr.oe(integrating_record(0, denominator), 2, 2)
+    controller = ct.tf([1, -0.97], [1, -1], 1.0)
+    controller *= 0.999 * sr.margin(controller * model).gain
+    stable = [np.abs(ct.feedback(controller * m.to_tf()).poles()).max() < 1 for m in model.sample(30, 0)]
+    assert sr.margin_spread(model, controller, 30).stable.tolist() == stable
+    assert 0 < sum(stable) < 30

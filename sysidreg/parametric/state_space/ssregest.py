@@ -27,6 +27,8 @@ MOST_STATES, _MOST_CHOSEN_STATES = 60, 20
 _PATIENCE = 3
 # Orders are compared at optima that are only this precise, on the scale of -2 log likelihood.
 _ROUGHLY = 1.0
+# A mode is slow if the record holds fewer than this many of its time constants.
+_SLOW_MODE = 10
 
 
 class ssregest(StateSpaceEstimate):
@@ -102,20 +104,16 @@ class ssregest(StateSpaceEstimate):
         )
 
     def sample(self, count: int, seed: Any = None) -> list[Any]:
-        """Draw `count` models whose responses scatter like the bands. They have twice the states, and this offset.
+        """Draw `count` models whose responses scatter like the bands, with this offset and up to twice the states.
 
         Matrices that nearly cancel are too uncertain to be drawn themselves, so the change is taken to first order.
         """
-        (A, B, C, _), drawn = self._realise(), []
-        for moved in super().sample(count, seed):
-            tangent = Realisation(
-                np.block([[A, np.zeros_like(A)], [moved.A - A, A]]),
-                np.vstack([B, moved.B - B]),
-                np.hstack([moved.C, C]),
-                moved.D,
-            )
-            drawn.append(idss._like(moved, tangent))
-        return drawn
+        # To first order a slow pole would double and get a zero beside it, which can make any loop around it unstable.
+        radius, system = 1 - _SLOW_MODE / self.report.get("samples", np.inf), self._realise()
+        return [
+            idss._like(moved, system.towards(moved._realise(), lambda pole: abs(pole) > radius))
+            for moved in super().sample(count, seed)
+        ]
 
     def _take(self, data: iddata, system: Realisation, slopes: list[Array]) -> None:
         """Set the matrices, whose uncertain entries are the parameters."""
