@@ -13,10 +13,10 @@ from ..data.record import iddata, require_iddata
 from ..data.signals import CHUNK
 from ..frozen import Frozen
 from ..lti.filters import stabilised
+from ..models.scoring import spared_samples
 from ..structure.dead_time import find_dead_times
 from ..structure.lagged import LaggedFit
 from ..threads import single_blas_thread
-from .compare import spared_samples
 
 _LEAST_SAMPLES = 50
 _HIGHEST_ORDER = 50

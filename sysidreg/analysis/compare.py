@@ -15,7 +15,6 @@ from ..frozen import Frozen
 from ..models.base import Model
 from ..models.linear import as_linear
 from ..models.scoring import fit_kind, score
-from ..models.scoring import spared_samples as spared_samples
 from ..plots.signals import plot_comparison
 from .iosystem import IOSystem
 

@@ -1,6 +1,7 @@
 """Tests of a model's prediction errors: are they white, and independent of the inputs?"""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import signal, special
@@ -11,10 +12,13 @@ from ..display import format_table
 from ..frozen import Frozen
 from ..models.responses import standard_deviations
 from ..models.scoring import prediction_memory, spared_at_end, spared_samples
-from ..plots.validation import plot_residuals
+from ..plots.validation import Stems, plot_residuals
 from ..structure.lagged import LaggedFit, covariances, whitener_from_rest
 from ..threads import single_blas_thread
 from .compare import as_model
+
+# A lag with less than this share of its power left is a mix of the earlier ones, but for rounding.
+_DEPENDENT = 1e-9
 
 
 class Residuals(Frozen):
@@ -30,8 +34,14 @@ class Residuals(Frozen):
         At lags 0 to L. White errors stay within plus and minus `autocorrelation_bound`.
     cross_correlation : ndarray, (ny, nu, 2 L + 1)
         Errors that are independent of the input stay within `cross_correlation_bound`, (ny, nu), even if coloured.
+    partial_correlation : ndarray, (ny, nu, 2 L + 1)
+        What each lag adds to those nearer to zero, after the errors are whitened. The tests of an input sum the
+        squares of these, and the plot shows them. Each stays within `partial_correlation_bound`, (ny, nu, 2 L + 1).
     p_white, p_independent : ndarray, (ny,) and (ny, nu)
-        The chance of so much correlation, over all lags together, if the model is right.
+        The chance of so much correlation, over all lags from 0 on together, if the model is right. It is NaN for an
+        input that is constant, and so cannot be tested.
+    p_open_loop : ndarray, (ny, nu)
+        The same for the negative lags, if the input does not react to the output.
     is_white, is_independent : ndarray of bool, (ny,) and (ny, nu)
         Whether those chances exceed 1 - `confidence`.
     """
@@ -43,8 +53,11 @@ class Residuals(Frozen):
     autocorrelation_bound: float
     cross_correlation: Array
     cross_correlation_bound: Array
+    partial_correlation: Array
+    partial_correlation_bound: Array
     p_white: Array
     p_independent: Array
+    p_open_loop: Array
 
     @property
     def is_white(self) -> Array:
@@ -55,25 +68,53 @@ class Residuals(Frozen):
         return self.p_independent > 1 - self.confidence
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the correlations with their bands on `ax`, (ny, 1 + nu) axes or new ones."""
-        auto = self.autocorrelation, self.autocorrelation_bound
-        cross = self.cross_correlation, self.cross_correlation_bound
-        return plot_residuals(self.lags, auto, cross, self.errors, self.confidence, ax)
+        """Draw the correlations that each test sums, with its result, on `ax`, (ny, 1 + nu) axes or new ones."""
+        later, earlier, panels = self.lags < 0, self.lags >= 0, []
+        for i, chance in enumerate(self.p_white):
+            bound = np.full(len(self.lags) // 2, self.autocorrelation_bound)
+            stems = Stems(self.lags[earlier][1:], self.autocorrelation[i, 1:], bound, self._fails(chance))
+            row = [(f"White: {self._answer(chance)}", [stems])]
+            for j, name in enumerate(self.errors.input_names):
+                values, bound = self.partial_correlation[i, j], self.partial_correlation_bound[i, j]
+                sides = (later, self.p_open_loop[i, j]), (earlier, self.p_independent[i, j])
+                title = f"Independent of {name}: {self._answer(self.p_independent[i, j])}"
+                title += "\nNegative lags show feedback" * self._fails(self.p_open_loop[i, j])
+                row.append((title, [Stems(self.lags[k], values[k], bound[k], self._fails(p)) for k, p in sides]))
+            panels.append(row)
+        return plot_residuals(panels, self.errors.output_names, self.confidence, ax)
 
     def __repr__(self) -> str:
-        header = ["errors of", "white", *(f"independent of {name}" for name in self.errors.input_names)]
+        names = np.array(self.errors.input_names)
+        header = ["errors of", "white", *(f"independent of {name}" for name in names)]
         chances = np.column_stack([self.p_white, self.p_independent])
-        rows = [
-            [name, *(f"{'yes' if p > 1 - self.confidence else 'no'} (p = {p:.2g})" for p in row)]
-            for name, row in zip(self.errors.output_names, chances, strict=True)
-        ]
-        if not self.is_independent.all():
-            verdict = "The model misses part of an input's effect, or the record was taken under feedback."
-        elif not self.is_white.all():
-            verdict = "The response to the inputs passes. The noise has colour that the model does not describe."
+        rows = [[name, *map(self._answer, row)] for name, row in zip(self.errors.output_names, chances, strict=True)]
+        constant, lines = np.isnan(self.p_independent).any(axis=0), [format_table(header, rows)]
+        if self._fails(self.p_independent):
+            lines.append("The model misses part of an input's effect, or the record was taken under feedback.")
+        elif self._fails(self.p_white):
+            passed = "" if constant.any() else "The response to the inputs passes. "
+            lines.append(f"{passed}The errors have colour that the model does not describe.")
         else:
-            verdict = "The model passes both tests."
-        return f"{format_table(header, rows)}\n{verdict}"
+            lines.append("The errors are white." if constant.any() else "The model passes both tests.")
+        if constant.any():
+            lines.append(f"The response to {', '.join(names[constant])} is not testable, since the input is constant.")
+        if reacting := [name for name, p in zip(names, self.p_open_loop.T, strict=True) if self._fails(p)]:
+            lines.append(f"The errors predict later values of {', '.join(reacting)}, which points to feedback.")
+        return "\n".join(lines)
+
+    def _fails(self, chances: Array) -> bool:
+        return bool(np.any(chances <= 1 - self.confidence))
+
+    def _answer(self, chance: Array) -> str:
+        return "not testable" if np.isnan(chance) else f"{'no' if self._fails(chance) else 'yes'} (p = {chance:.2g})"
+
+
+class _LagTest(NamedTuple):
+    """Partial correlations at several lags, their standard deviation, and the chance of so large a sum of squares."""
+
+    correlations: Array
+    std: float
+    p_value: float
 
 
 @single_blas_thread()
@@ -119,6 +160,11 @@ def resid(data: iddata, model: Any, lags: int = 25, *, confidence: float = 0.99)
     variance = np.maximum((own[:ny] * window) @ own[ny:].T, 0.05) / count
     auto = own[:ny, reach : reach + lags + 1]
     ljung_box = count * (count + 2) * np.sum(auto[:, 1:] ** 2 / (count - np.arange(1, lags + 1)), axis=1)
+    tests = [_input_tests(signals, i, ny, lags) for i in range(ny)]
+
+    def each(value: Callable[[_LagTest, _LagTest], Any]) -> Array:
+        return np.array([[value(*pair) for pair in row] for row in tests])
+
     return Residuals._from_fields(
         errors=errors,
         confidence=confidence,
@@ -128,7 +174,11 @@ def resid(data: iddata, model: Any, lags: int = 25, *, confidence: float = 0.99)
         cross_correlation=correlation[:ny, ny:, reach - lags : reach + lags + 1],
         cross_correlation_bound=width * np.sqrt(variance),
         p_white=special.chdtrc(lags, ljung_box),
-        p_independent=np.array([_independence(signals, i, ny, lags) for i in range(ny)]),
+        partial_correlation=each(lambda later, earlier: np.append(later.correlations[::-1], earlier.correlations)),
+        partial_correlation_bound=width
+        * each(lambda later, earlier: np.repeat([later.std, earlier.std], [lags, lags + 1])),
+        p_independent=each(lambda _, earlier: earlier.p_value),
+        p_open_loop=each(lambda later, _: later.p_value),
     )
 
 
@@ -146,12 +196,37 @@ def _prediction_errors(data: iddata, system: Any) -> iddata:
     return merge(*parts)
 
 
-def _independence(signals: list[Array], output: int, ny: int, lags: int) -> list[float]:
-    """Test each input as a regressor of the error, after filtering both so that the error is white."""
+def _input_tests(signals: list[Array], output: int, ny: int, lags: int) -> list[tuple[_LagTest, _LagTest]]:
+    """Test for each input whether the error predicts it, and whether it predicts the error."""
     whitener = whitener_from_rest([rows[output] for rows in signals])
-    filtered = [signal.lfilter(whitener, 1, rows)[:, len(whitener) - 1 :] for rows in signals if rows.shape[1] > 30]
-    fits = (
-        LaggedFit([[rows[output], rows[j]] for rows in filtered or signals], [range(lags + 1)])
-        for j in range(ny, len(signals[0]))
-    )
-    return [fit.improvement(0).p_value for fit in fits]
+    # The F-test needs a white error, and filtering the input alike keeps any relation between the two.
+    long = [rows for rows in signals if rows.shape[1] > len(whitener) + lags]
+    filtered = [signal.lfilter(whitener, 1, rows)[:, len(whitener) - 1 :] for rows in long] or signals
+    past, tests = range(1, lags + 1), []
+    for j in range(ny, len(signals[0])):
+        feedback = LaggedFit([[rows[j], rows[j], rows[output]] for rows in filtered], [past, past])
+        response = LaggedFit([[rows[output], rows[j]] for rows in filtered], [range(lags + 1)])
+        later, earlier = _lag_test(feedback, given=lags), _lag_test(response, given=0)
+        tests.append((later._replace(std=np.nan, p_value=np.nan) if np.isnan(earlier.p_value) else later, earlier))
+    return tests
+
+
+def _lag_test(fit: LaggedFit, given: int) -> _LagTest:
+    """Regress out one column after the other, and test those after the first `given` together."""
+    products, size = fit.products.copy(), len(fit.products) - 1
+    negligible = _DEPENDENT * np.maximum(products.diagonal(), fit.rounding)
+    shares, used = np.zeros(size), np.zeros(size, dtype=bool)
+    for k in range(1, size + 1):
+        if products[k, k] > negligible[k]:
+            column = products[k] / np.sqrt(products[k, k])
+            products -= np.outer(column, column)
+            shares[k - 1], used[k - 1] = column[0], True
+    shares, added, left = shares[given:], used[given:].sum(), fit.freedom - used.sum()
+    if not added or left <= 0:
+        return _LagTest(0 * shares, np.nan, np.nan)
+    std, explained, rest = float(added + left) ** -0.5, shares @ shares, max(products[0, 0], 0.0)
+    if explained + rest <= negligible[0]:
+        return _LagTest(0 * shares, std, 1.0)
+    # This is the F-test, written for the share that is left.
+    p_value = special.betainc(left / 2, added / 2, rest / (explained + rest))
+    return _LagTest(shares / np.sqrt(explained + rest), std, float(p_value))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array, held_warnings
+from ..data.past import guessed_samples
 from ..data.record import iddata
 from .base import Model
 from .dynamics import LinearDynamics
@@ -98,12 +99,8 @@ def prediction_memory(model: Model, k: int | float = 1) -> int:
 
 def spared_samples(record: iddata, memory: int) -> int:
     """Return how many first samples to leave out for a system that remembers `memory` inputs."""
-    if record.past is not None:
-        return 0
-    count = min(max(memory - record.history, 0), len(record) // 3)
-    changes = np.abs(np.diff(record.u, axis=0))
-    # In a step test the first samples are the ones that matter.
-    return 0 if np.any(2 * changes[:count].sum(axis=0) > changes.sum(axis=0)) else count
+    # A periodic input tells neither the earlier outputs, nor whether the plant had settled.
+    return guessed_samples(record._replace(period=None), memory)
 
 
 def spared_at_end(record: iddata, model: Model) -> int:

@@ -1,33 +1,42 @@
 """Plots of residual tests, order searches and the spread of margins."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..checks import Array
-from .style import COLOURS, MEASURED, Labels, axes_grid, legend, literal
+from .style import COLOURS, MEASURED, axes_grid, legend, literal
+
+
+class Stems(NamedTuple):
+    """The correlations that one test sums, the half-width of their band, and whether the test failed."""
+
+    lags: Array
+    values: Array
+    bound: Array
+    failed: bool
 
 
 def plot_residuals(
-    lags: Array, auto: tuple[Array, float], cross: tuple[Array, Array], labels: Labels, confidence: float, ax: Any
+    panels: Sequence[Sequence[tuple[str, Sequence[Stems]]]], names: Sequence[str], confidence: float, ax: Any
 ) -> Any:
-    """Draw the correlations `auto`, (ny, lags from 0), and `cross`, (ny, nu, lags), each paired with its bound."""
-    figure, axes = axes_grid(ax, len(labels.output_names), 1 + len(labels.input_names))
+    """Draw a row of titled panels for each output: the autocorrelation, then one panel for each input."""
+    figure, axes = axes_grid(ax, len(panels), len(panels[0]))
     for (i, column), ax in np.ndenumerate(axes):
-        if column == 0:
-            shown, values, bound, title = lags[lags > 0], auto[0][i, 1:], auto[1], "Autocorrelation"
-            ax.set_ylabel(literal(f"Errors of {labels.output_names[i]}"))
-        else:
-            shown, values, bound = lags, cross[0][i, column - 1], cross[1][i, column - 1]
-            title = f"Correlation with {labels.input_names[column - 1]}"
-        colours = np.where(np.abs(values) > bound, COLOURS[1], COLOURS[0])
-        ax.axhspan(-bound, bound, color=MEASURED, alpha=0.2, linewidth=0)
-        ax.vlines(shown, 0, values, colors=colours, linewidth=1)
-        ax.scatter(shown, values, c=colours, s=10, zorder=3)
-        if i == 0:
-            ax.set_title(literal(f"{title}, {100 * confidence:g} % band"), fontsize="medium")
-        if i == len(axes) - 1:
-            ax.set_xlabel("Lag [samples]")
+        title, tests = panels[i][column]
+        for lags, values, bound, failed in tests:
+            # The colour is that of the whole test. Of many lags, a few leave their band by chance.
+            colour = COLOURS[1] if failed else COLOURS[0]
+            if np.isfinite(bound).all():
+                edges, height = np.append(lags - 0.5, lags[-1] + 0.5), np.append(bound, bound[-1])
+                ax.fill_between(edges, -height, height, step="post", color=MEASURED, alpha=0.2, linewidth=0)
+                ax.vlines(lags, 0, values, colors=colour, linewidth=1)
+                ax.scatter(lags, values, color=colour, s=10, zorder=3)
+        ax.set_xlim(tests[0].lags[0] - 1, tests[-1].lags[-1] + 1)
+        ax.set_title(literal(title), fontsize="medium")
+        ax.set_ylabel("Partial correlation" if column else literal(f"Errors of {names[i]}\nAutocorrelation"))
+        axes[-1, column].set_xlabel(f"Lag [samples], with a {100 * confidence:g} % band for each")
     return figure
 
 
