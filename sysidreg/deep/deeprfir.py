@@ -1,7 +1,7 @@
 """Deep regularized FIR networks: chapter 5 of the thesis."""
 
 import copy
-import importlib
+import importlib.util
 import os
 import time
 from functools import cached_property
@@ -13,6 +13,7 @@ from ..checks import Array, whole_number
 from ..data.record import iddata
 from ..data.signals import chunks
 from ..data.suitability import require_informative
+from ..models.fields import FieldCheck
 from ..models.report import Report
 from ..nonlinear.base import NonlinearModel
 from ..plots import networks as drawing
@@ -188,6 +189,18 @@ class deeprfir(NonlinearModel):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_simulator"}
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.arrays(_gains="networks ny", _linear_taps="ny nu *", _centre="nu", _scale="nu", _basis="* *")
+        for count in (*check.entries("_nk", self._nk, "nu"), self._settled):
+            check.count("_nk", count)
+        check.count("_reach", self._reach, least=self._linear_taps.shape[2] - 1)
+        form, units, neurons = self._architecture
+        for weights in check.entries("_weights", self._weights, "networks", Report):
+            # Each unit has a square layer of neurons, so the weights bound the size of what is built for them.
+            check.that("_architecture", form == "module" or units * neurons**2 <= sum(map(np.size, weights.values())))
+        if form != "module" and importlib.util.find_spec("torch"):
+            self.to_torch()
 
     def _with_module(self, module: Any) -> Self:
         """Return the model from a file, with the user's module that the file leaves out."""

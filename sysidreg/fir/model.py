@@ -11,10 +11,13 @@ from ..lti.filters import convolve
 from ..lti.realise import from_taps, with_integrators
 from ..lti.statespace import Realisation
 from ..models.base import given_fields
+from ..models.fields import FieldCheck
 from ..models.linear import LinearModel
 from ..models.report import Report
 
 _FIRST_SAMPLES = 10
+# No plant has this many, and each one costs a pass over the signals.
+_MOST_LOADED_INTEGRATORS = 20
 
 
 class FIR(LinearModel):
@@ -111,6 +114,12 @@ class FIR(LinearModel):
         """Return the poles: zeros for the delays, and ones for the integrators."""
         counts = [min(self.ny, self.nu) * (self.n - 1), self.ny * self.integrators]
         return np.repeat([0j, 1], counts)
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.arrays(taps="ny nu n", drift="ny")
+        check.arrays(spread="ny nu n *", noise_variance="ny", finite=False)
+        check.count("lead", self.lead, self.taps.shape[2] - 1)
+        check.count("integrators", self.integrators, _MOST_LOADED_INTEGRATORS)
 
     def _realise(self) -> Realisation:
         return with_integrators(from_taps(self._causal_taps()), self.integrators)

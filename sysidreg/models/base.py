@@ -12,6 +12,7 @@ from ..data.record import iddata, require_iddata
 from ..data.signals import as_matrix, channel_levels, channel_names, channel_units, require_finite, same_sample_time
 from ..display import html_table, text_as_html
 from . import storage
+from .fields import FieldCheck
 from .report import Report
 
 _LABELS = ("input_names", "output_names", "input_units", "output_units")
@@ -164,6 +165,13 @@ class Model(storage.Storable, ABC):
                 "data, or estimate the model at their sample time."
             )
         return self
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        for name in _LABELS:
+            check.entries(name, getattr(self, name), "nu" if name.startswith("input") else "ny", str)
+        check.arrays(offset="ny")
+        check.that("Ts", self.Ts is None or (type(self.Ts) in (int, float) and 0 <= self.Ts < np.inf))
+        check.that("report", isinstance(self.report, Report))
 
     def _with_outputs(self, record: iddata, y: Array) -> iddata:
         earlier = record.with_history().y[: record.history]

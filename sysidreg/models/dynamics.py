@@ -13,6 +13,7 @@ from ..checks import Array, whole_number
 from ..data.record import iddata
 from ..lti.statespace import Realisation, count_at_origin, settling_samples
 from .base import Model, warn_of_overflow
+from .fields import FieldCheck
 from .gains import written_gains
 from .responses import FrequencyResponse, TimeResponse, as_frequencies, control_keywords
 
@@ -61,6 +62,12 @@ class LinearDynamics(Model):
     def _spread_at(self, points: Array) -> Array:
         """Return the spread of `_at`, (ny, nu, points, deviations)."""
         return np.zeros((self.ny, self.nu, len(points), 0))
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        for pair in check.entries("noise_polynomials", tuple(self._noise_filters()), "ny"):
+            for polynomial in pair:
+                check.array("noise_polynomials", polynomial, "*")
+                check.that("noise_polynomials", polynomial[0] == 1)
 
     def _noise_filters(self) -> list[tuple[Array, Array]]:
         """Return each output's noise model as a monic numerator and denominator in powers of q^-1."""

@@ -15,6 +15,7 @@ from . import continuous, reduction
 from .base import given_fields, labels_of
 from .connection import connect
 from .dynamics import LinearDynamics
+from .fields import FieldCheck
 from .responses import HankelValues
 
 
@@ -159,6 +160,11 @@ class idss(LinearModel):
             "_resting": model._resting_output(),
         }
         return cls._from_fields(**(fields | matrices._asdict() | changes))
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.arrays(A="states states", B="states nu", C="ny states", D="ny nu")
+        if self._resting is not None:
+            check.arrays(_resting=f"* ny {self.nu + 1}")
 
     def _realise(self) -> Realisation:
         return Realisation(self.A, self.B, self.C, self.D)

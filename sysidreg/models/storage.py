@@ -1,9 +1,12 @@
 """The model file: a NumPy archive of arrays and one JSON description. See docs/file-format.md."""
 
+import functools
 import json
+import math
 import os
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,6 +15,7 @@ import numpy as np
 from ..checks import Array
 from ..frozen import Frozen
 from ..saving import replacing
+from .fields import FieldCheck
 from .report import Report
 
 FORMAT_VERSION = 1
@@ -19,7 +23,11 @@ FORMAT_VERSION = 1
 # Model classes by name. A file can build these and nothing else.
 KINDS: dict[str, type["Storable"]] = {}
 # zipfile raises RuntimeError where a damaged header reads as encrypted, or as an unknown compression.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+# What a model's own code raises when a field is of the wrong kind.
+_MISFIT = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+# A saved model is not compressed. One that was packed afterwards may grow by this many bytes.
+_MOST_GROWTH = 500_000_000
 
 
 class Storable(Frozen):
@@ -36,6 +44,9 @@ class Storable(Frozen):
     def _saved_fields(cls) -> list[str]:
         return [name for base in reversed(cls.__mro__) for name in vars(base).get("_fields", ())]
 
+    def _check_fields(self, check: FieldCheck) -> None:
+        """Check the fields that this class adds, after loading. It is called for each class, so it needs no super()."""
+
 
 def save(model: Storable, path: str | os.PathLike[str]) -> None:
     """Write `model` to `path`. An existing file is replaced only once the new one is whole."""
@@ -47,7 +58,7 @@ def save(model: Storable, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], *, module: Any = None) -> Any:
-    """Read a model that `Model.save` wrote. Loading never runs code from the file.
+    """Read a model that `Model.save` wrote. Loading never runs code from the file, and checks that its fields fit.
 
     A `deeprfir` that was trained with your own torch module is saved as its weights alone. Pass a `module` of the
     same structure to hold them; it is copied, not changed.
@@ -64,15 +75,32 @@ def _read(path: str | os.PathLike[str]) -> Storable:
     with Path(path).expanduser().open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                description = json.loads(archive["description"].tobytes())
+                _require_modest(archive)
+                arrays = functools.cache(functools.partial(_array, archive))
+                description = json.loads(arrays("description").tobytes())
                 if description["version"] <= FORMAT_VERSION:
-                    return _decode_model(description["model"], archive)
-        except _DAMAGE as error:
+                    return _decode_model(description["model"], arrays)
+        except (*_DAMAGE, *_MISFIT) as error:
             raise ValueError(f"{path} is not a sysidreg model file, or it is damaged ({error}).") from error
     raise ValueError(
         f"{path} has format version {description['version']}, and this sysidreg reads up to "
         f"{FORMAT_VERSION}. Upgrade sysidreg."
     )
+
+
+def _require_modest(archive: Any) -> None:
+    if sum(part.file_size - part.compress_size for part in archive.zip.infolist()) > _MOST_GROWTH:
+        raise ValueError(f"it unpacks to over {_MOST_GROWTH / 1e6:.0f} MB more than its size")
+
+
+def _array(archive: Any, name: str) -> Array:
+    """Read an entry, unless its header claims more memory than the entry could fill."""
+    with archive.zip.open(f"{name}.npy") as entry:
+        np.lib.format.read_magic(entry)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(entry)
+    if math.prod(shape) * dtype.itemsize > archive.zip.getinfo(f"{name}.npy").file_size:
+        raise ValueError(f"{name} is shorter than its shape {shape}")
+    return archive[name]
 
 
 def _encode(value: Any, arrays: dict[str, Array]) -> Any:
@@ -93,14 +121,14 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decode(value: Any, arrays: Any) -> Any:
+def _decode(value: Any, arrays: Callable[[str], Array]) -> Any:
     match value:
         case list():
             return tuple(_decode(entry, arrays) for entry in value)
         case {"model": _}:
             return _decode_model(value, arrays)
         case {"array": name}:
-            return arrays[name]
+            return arrays(name)
         case {"complex": [real, imaginary]}:
             return complex(real, imaginary)
         case {"report": dict(entries)}:
@@ -110,6 +138,13 @@ def _decode(value: Any, arrays: Any) -> Any:
     return value
 
 
-def _decode_model(entry: dict[str, Any], arrays: Any) -> Storable:
+def _decode_model(entry: dict[str, Any], arrays: Callable[[str], Array]) -> Storable:
     kind = KINDS[entry["model"]]
-    return kind._from_fields(**{name: _decode(entry["fields"][name], arrays) for name in kind._saved_fields()})
+    model = kind._from_fields(**{name: _decode(entry["fields"][name], arrays) for name in kind._saved_fields()})
+    check = FieldCheck(model)
+    for name in kind._saved_fields():
+        check.plain(name, getattr(model, name))
+    for base in reversed(kind.__mro__):
+        if "_check_fields" in vars(base):
+            vars(base)["_check_fields"](model, check)
+    return model

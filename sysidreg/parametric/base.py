@@ -11,6 +11,7 @@ from ..checks import Array, warn, whole_number
 from ..data.record import iddata
 from ..lti.realise import from_entries, from_fraction
 from ..lti.statespace import Realisation
+from ..models.fields import FieldCheck
 from ..models.linear import LinearModel
 from ..models.report import Report
 
@@ -70,6 +71,10 @@ class Parametric(LinearModel):
         if self.ny == 1:
             return ct.tf(*in_powers_of_z(*self._noise_filters()[0]), **keywords)
         return ct.ss(*self._noise_realisation(), **keywords)
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.entries("_names", self._names, "parameters", str)
+        check.arrays(_values="parameters", spread="parameters deviations", noise_variance="ny", finite=False)
 
     def _noise_realisation(self) -> Realisation:
         nothing = Realisation.static(np.zeros((1, 1)))

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from models.write import behaviour
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sysidreg as sr
+from sysidreg.models import storage
 from sysidreg.models.storage import FORMAT_VERSION
 
 RELEASED = sorted(Path(__file__).parent.glob("format-*/*.npz"))
@@ -77,6 +79,59 @@ def test_a_changed_byte_is_noticed_or_harmless(saved):
 def test_a_foreign_file_is_named(saved, write):
     write(saved)
     with pytest.raises(ValueError, match="not a sysidreg model file"):
+        sr.load(saved)
+
+
+def edits(value, arrays):
+    """Give wrong versions of a field as the file holds it, each with the arrays to go with it."""
+    if isinstance(value, dict) and "array" in value:
+        array = arrays[value["array"]]
+        yield from ((value, {value["array"]: wrong}) for wrong in (array[None], array.astype(str)))
+    elif isinstance(value, list) and value:
+        yield from (([wrong, *value[1:]], changed) for wrong, changed in edits(value[0], arrays))
+    elif type(value) is int:
+        yield from ((wrong, {}) for wrong in (10**12, 1e12, -1))
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_edited_fields_are_refused_on_loading(path, tmp_path):
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    fields = json.loads(arrays["description"].tobytes())["model"]["fields"]
+    for name in fields.keys() - {"_curves"}:
+        for wrong, changed in [("text", {}), *edits(fields[name], arrays)]:
+            np.savez(edited := tmp_path / "edited.npz", **arrays | changed)
+            rewrite(edited, lambda description, new={name: wrong}: description["model"]["fields"].update(new))
+            with pytest.raises(ValueError, match="damaged"):
+                sr.load(edited)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"drift": np.zeros(2)}, r"drift has the shape \(2,\), where the others call for \(1\)"),
+        ({"taps": np.full((1, 1, 3), np.nan)}, "taps"),
+        ({"integrators": 21}, "integrators"),
+        ({"lead": 3}, "lead"),
+        ({"Ts": -1.0}, "Ts"),
+    ],
+)
+def test_a_field_that_does_not_fit_is_named(saved, changes, message):
+    MODEL._replace(**changes).save(saved)
+    with pytest.raises(ValueError, match=message):
+        sr.load(saved)
+
+
+def test_arrays_that_claim_more_memory_than_the_file_has(saved, monkeypatch):
+    with zipfile.ZipFile(saved) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(saved, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in entries.items():
+            archive.writestr(name, content.replace(b"(1, 1, 3), }" + b" " * 11, b"(1, 1, 300000000000), }"))
+    with pytest.raises(ValueError, match="shorter than its shape"):
+        sr.load(saved)
+    monkeypatch.setattr(storage, "_MOST_GROWTH", 10)
+    with pytest.raises(ValueError, match="unpacks"):
         sr.load(saved)
 
 

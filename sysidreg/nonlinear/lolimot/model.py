@@ -10,6 +10,7 @@ from ...data.record import iddata
 from ...data.signals import channel_levels, positions
 from ...fir.model import FIR
 from ...models.base import labels_of
+from ...models.fields import FieldCheck
 from ...models.linear import LinearModel
 from ...models.report import Report
 from ...plots import nonlinear as drawing
@@ -195,6 +196,14 @@ class lolimot(NonlinearModel):
     @cached_property
     def _evaluator(self) -> Evaluator:
         return Evaluator([Network(*fields) for fields in self._networks], self.nu)
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.arrays(_centre="nu", _range="2 nu")
+        networks = [Network(*fields) for fields in self._networks]
+        for network in networks:
+            network.check(FieldCheck(network), self.nu, self.ny)
+        check.that("_networks", sorted(i for network in networks for i in network.outputs) == list(range(self.ny)))
+        check.count("unsettled_samples", self._settling())
 
     def _network_of(self, output: Any) -> tuple[Network, int]:
         """Return an output's network, and its place among that network's outputs."""

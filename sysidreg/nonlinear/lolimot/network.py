@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...checks import Array
 from ...data.signals import chunks
+from ...models.fields import FieldCheck
 from .partition import Partition
 
 _PIECE = 1024
@@ -73,6 +74,16 @@ class Network(NamedTuple):
         """The variables that matter to the splits, the most important first."""
         shares = self.importance
         return [self.variables[i] for i in np.argsort(-shares) if shares[i] > 0.1 * shares.max()]
+
+    def check(self, check: FieldCheck, nu: int, ny: int) -> None:
+        """Check the fields of a network from a file."""
+        check.entries("variables", self.variables, "variables", str)
+        check.places("outputs", self.outputs, "outputs", ny)
+        check.arrays(filters=f"variables {nu + ny} n", taps=f"models outputs {nu + ny} n", offsets="models outputs")
+        check.arrays(lower="variables", upper="variables", normals="splits variables", thresholds="splits")
+        check.places("parents", self.parents, "splits", len(self.thresholds))
+        check.places("members", self.members, "sizes sizes", len(self.taps))
+        check.count("size", self.size, min(len(self.members), len(self.parents) + 1), least=1)
 
 
 class Evaluator:

@@ -11,6 +11,7 @@ from ...data.signals import chunks, positions
 from ...data.suitability import require_informative
 from ...fir.model import FIR
 from ...models.base import labels_of
+from ...models.fields import FieldCheck
 from ...models.report import Report
 from ...plots import nonlinear as drawing
 from ...priors import as_priors
@@ -144,6 +145,13 @@ class nlhw(NonlinearModel):
     def _chains(self) -> list[Chain]:
         maps = [[Spline(*fields) for fields in own] for own in self._maps]
         return [Chain(tuple(own[:-1]), taps, own[-1]) for own, taps in zip(maps, self._taps, strict=True)]
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.arrays(_taps="ny nu *", _centre="nu", _range="2 nu")
+        for maps in check.entries("_maps", self._maps, "ny"):
+            for lower, upper, coefficients in check.entries("_maps", maps, str(self.nu + 1)):
+                check.array("_maps", coefficients, "*")
+                check.that("_maps", -np.inf < lower < upper < np.inf and len(coefficients) >= LINE)
 
     def _chain_of(self, output: Any) -> Chain:
         return self._chains[positions([output], self.output_names, "output")[0]]

@@ -10,6 +10,7 @@ from ...lti.filters import convolve
 from ...lti.realise import from_entries, from_fraction
 from ...lti.statespace import Realisation, settling_samples
 from ...models.base import given_fields
+from ...models.fields import FieldCheck
 from ...regression.least_squares import filtered
 from ..base import Parametric, in_powers_of_z, trimmed
 
@@ -135,6 +136,12 @@ class idpoly(Parametric):
         if trimmed(F).shape[-1] == 1:
             return np.append(own, np.zeros(max(self.ny * (trimmed(B).shape[-1] - 1) - len(own), 0), complex))
         return np.concatenate([own, *(np.roots(in_powers_of_z(b, f)[1]) for b, f in rows)]).astype(complex)
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        for polynomial, shape in zip(self._all, ("ny ny *", "ny nu *", "ny *", "ny *", "ny nu *"), strict=True):
+            check.array("_coefficients", polynomial, shape)
+        check.that("_coefficients", np.all(self._all.F[..., 0] == 1) and self._all.B.size)
+        check.places("_places", self._places, "parameters", len(self._all.flat()))
 
     def _deviated(self, deviation: Array) -> Self:
         flat, values = self._all.flat(), self._values + self.spread @ deviation

@@ -14,6 +14,7 @@ from ...lti.continuous import pade
 from ...lti.realise import from_entries, from_taps
 from ...lti.statespace import Realisation
 from ...models.base import given_fields, labels_of
+from ...models.fields import FieldCheck
 from ...models.linear import LinearModel
 from ...threads import single_blas_thread
 from ..base import Parametric
@@ -143,6 +144,13 @@ class procest(Parametric):
         model._name_parameters()
         return model
 
+    def _check_fields(self, check: FieldCheck) -> None:
+        for row in check.entries("kinds", self.kinds, "ny"):
+            check.entries("kinds", row, "nu", str)
+        check.arrays(_numbers="ny nu 6", drift="ny")
+        check.arrays(_number_spread="ny nu 6 *", finite=False)
+        check.that("_numbers", np.all(self._numbers[..., 2:] >= 0) and len(self._named_values()) == len(self._values))
+
     def _kinds(self) -> list[list[Kind]]:
         return [list(map(Kind.parse, row)) for row in self.kinds]
 
@@ -220,6 +228,10 @@ class SampledProcess(Parametric):
     intersample: str
     Ts: float
     _fields = ("source", "intersample")
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.that("source", isinstance(self.source, procest) and self.source._names == self._names and self.Ts)
+        check.that("intersample", self.intersample in ("zoh", "foh"))
 
     def _rows(self) -> list[SampledRow]:
         return [SampledRow(row, self.Ts, self.intersample) for row in self.source._channels()]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...checks import Array
 from ...lti.statespace import Realisation
+from ...models.fields import FieldCheck
 from ...models.linear import LinearModel, idss
 from ..base import Parametric
 
@@ -31,6 +32,10 @@ class StateSpaceEstimate(Parametric, idss):
         model, nothing = idss.from_coefficients(A, B, C, D, Ts, **labels), np.zeros((0, 0))
         fields = matrix_fields(model._realise(), []) | {"_names": (), "_values": np.zeros(0), "spread": nothing}
         return cls._from_fields(**(vars(model) | fields), noise_variance=np.zeros(model.ny))
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.places("_places", self._places, "places", joined(self._realise()).size)
+        check.arrays(_matrix_spread="places *", finite=False)
 
     def _deviated(self, deviation: Array) -> Self:
         whole, states = joined(self._realise()), len(self.A)
