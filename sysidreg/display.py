@@ -1,6 +1,6 @@
 """Numbers and tables as text for a terminal, and as HTML for Jupyter and reports."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from html import escape
 from typing import Any
@@ -60,10 +60,15 @@ def text_as_html(value: Any) -> str:
 
     So a result describes itself once, for the terminal and the notebook.
     """
+    return tables_as_html(lambda: str(value))
+
+
+def tables_as_html(write: Callable[[], str]) -> str:
+    """Do the same for the text that `write` returns."""
     tables: dict[str, str] = {}
     token = _tables.set(tables)
     try:
-        rest = str(value)
+        rest = write()
     finally:
         _tables.reset(token)
     parts = []

@@ -13,12 +13,15 @@ from ..deep.deeprfir import deeprfir
 from ..fir.firreg import firreg
 from ..fir.irpfir import irpfir
 from ..models.base import Model
+from ..models.linear import LinearModel
+from ..models.scoring import score
 from ..nonlinear.lolimot.model import lolimot
 from ..nonlinear.nlhw.model import nlhw
 from ..parametric import armax, arx, bj, oe
 from ..parametric.process.procest import procest
 from ..parametric.state_space.ssregest import ssregest
 from ..regression.selection import information_criterion
+from .ranking import NEGLIGIBLE, adequate
 
 _HIGHEST_ORDER, _ARX_ORDER = 6, 30
 # The search for an order ends after so many in a row that are no better.
@@ -56,19 +59,20 @@ class Candidate(NamedTuple):
         data = data[: self.samples]
         if not self.tied:
             return self, self.estimator(data, **self.arguments)
-        tried: list[tuple[float, Candidate, Model, list[str]]] = []
+        tried: list[tuple[Candidate, Model, list[str]]] = []
         for order in range(1, int(np.clip(len(data) // (20 * data.nu), 1, _HIGHEST_ORDER)) + 1):
             with held_warnings() as messages:
                 settled, model = self._replace(
                     arguments=dict.fromkeys(self.tied, order) | self.arguments, tied=()
                 ).estimate(data)
-            # A new doubt, such as an undetermined coefficient, ends the search. BIC would go on under coloured errors.
+            # A new warning, such as of an undetermined coefficient, ends the search.
             if tried and len(messages) > len(tried[-1][-1]):
                 break
-            tried.append((_bic(model, data), settled, model, messages))
-            if order - np.argmin([score for score, *_ in tried]) > _PATIENCE:
+            tried.append((settled, model, messages))
+            best = _best_by_bic([model for _, model, _ in tried], data)
+            if len(tried) - best > _PATIENCE:
                 break
-        _, settled, model, messages = min(tried, key=lambda entry: entry[0])
+        settled, model, messages = tried[best]
         for message in messages:
             warn(message)
         return settled, model
@@ -141,12 +145,17 @@ def _process_kinds(data: iddata, problems: Sequence[str]) -> list[str]:
     return ["P1D", "P2D", "P2DU"] + ["P1DI"] * ("drift" in problems)
 
 
-def _bic(model: Model, data: iddata) -> float:
-    """Score a polynomial model by the errors that it minimised, which are free of any guess about the past."""
-    # Differences at the level of rounding must not buy a parameter.
-    floor = 1e-18 * np.concatenate([part.y for part in data.experiments]).var(axis=0)
-    outputs = zip(model.report.noise_variance + floor, model.report.effective_parameters, strict=True)
-    return sum(information_criterion(variance, len(data), count, "bic") for variance, count in outputs)
+def _best_by_bic(models: Sequence[Model], data: iddata) -> int:
+    """Return the position of the polynomial model that BIC prefers, among some of rising order."""
+    counts = [model.report.effective_parameters for model in models]
+    if isinstance(models[0], LinearModel) and models[0]._has_noise_model():
+        # The errors that these minimised are white already, and free of any guess about the past.
+        floor = (NEGLIGIBLE * np.concatenate([part.y for part in data.experiments]).std(axis=0)) ** 2
+        criterion = np.vectorize(partial(information_criterion, kind="bic"))
+        variances = np.maximum([model.report.noise_variance for model in models], floor)
+        return int(criterion(variances, len(data), counts).sum(axis=1).argmin())
+    runs = score(data, models)
+    return int(np.argmax(adequate(runs.errors, runs.y, np.sum(counts, axis=1))))
 
 
 def _leaves_noise(data: iddata, model: Model) -> bool:

@@ -160,9 +160,9 @@ def _run(options: dict[str, Any]) -> None:
     print(data, end="\n\n", flush=True)
     with held_warnings(), _silent_workers() if "n_jobs" in search else nullcontext():
         result = identify(data, validation=validation, **search)
-    print(result, result.best, sep="\n\n", end="\n\n", flush=True)
     for message in (*notes, *result.warnings):
-        print(f"Warning: {_in_own_words(message)}", file=sys.stderr)
+        print(f"Warning: {_in_own_words(message)}", file=sys.stderr, flush=True)
+    print(result, result.best, sep="\n\n", end="\n\n", flush=True)
 
     def read(name: str) -> str:
         return python_call("sr.iddata.read", repr(name), reading)

@@ -28,6 +28,8 @@ _FEWEST_SAMPLES = 50
 _RESERVE, _CHECK_SHARE, _SHARE = 0.1, 0.3, 0.5
 _LATE = "ran out of time"
 _POOR_FIT = 30.0
+# What a deep network is charged on its estimation samples, in parameters for each value.
+_DEEP_PARAMETERS = 0.1
 
 
 class _Outcome(NamedTuple):
@@ -60,7 +62,7 @@ def identify(
         a regularized ARX model. A deep network, where one is called for, uses all that the others leave.
     holdout : float
         The share at the end of each experiment that is held out. A record that cannot spare it, such as a single
-        step, is used whole; the ranking is then on the estimation samples, with a charge for each parameter.
+        step, is used whole; the ranking is then on the estimation samples, by BIC under coloured noise.
     validation : iddata, optional
         Rank on this record, and estimate on all of `data`.
     nonlinear : bool, optional
@@ -178,12 +180,12 @@ def _ranking(outcomes: list[_Outcome], train: iddata, test: iddata) -> Identific
     tried, models, messages = zip(*outcomes, strict=True)
     names = [candidate.name for candidate in tried]
     counts = np.array([np.sum(model.report.get("effective_parameters", np.nan)) for model in models])
-    # Akaike's final prediction error: what the error on the estimation samples hides of that on new ones.
-    load = np.minimum(np.nan_to_num(counts / (len(train) * train.ny), nan=0.1), 0.9) * (test is train)
     with held_warnings() as notes:
         comparison = compare(test if test is train else test._map(_scored_whole), *models, names=names)
-    order, ties = ranked(comparison, (1 + load) / (1 - load))
-    best = min(order[ties[order]], key=lambda k: (tried[k].tier, counts[k]))
+    # A deep network does not count its parameters.
+    charged = np.nan_to_num(counts, nan=_DEEP_PARAMETERS * len(train) * train.ny)
+    order, equal = ranked(comparison, charged if test is train else None)
+    best = min(order[:equal], key=lambda k: (tried[k].tier, counts[k]))
     if test is train:
         notes.append(
             "No samples could be held out, since the record is short or its input moves in one part only. The models "
@@ -200,6 +202,6 @@ def _ranking(outcomes: list[_Outcome], train: iddata, test: iddata) -> Identific
         test=test,
         warnings=tuple(dict.fromkeys([*notes, *messages[best]])),
         _candidates=tuple(tried[k] for k in order),
-        _ties=ties[order],
+        _equal=equal,
         _best=order.tolist().index(best),
     )

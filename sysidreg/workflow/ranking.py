@@ -6,38 +6,92 @@ import numpy as np
 
 from ..analysis.compare import Comparison
 from ..checks import Array
+from ..models.scoring import scored_outputs
+from ..structure.lagged import LaggedFit
 
+# So few blocks are long enough to be nearly independent, and still give a usable standard error.
 _BLOCKS = 10
-# Ratios of RMS errors: below the first two models are equally good, and above the second they never are.
+# Ratios of RMS errors on held-out samples: below the first two models are equally good, and above the second they
+# never are.
 _ALWAYS_EQUAL, _NEVER_EQUAL = 1.01, 1.05
+# On its estimation samples, a flexible model can shrink the error by this ratio just by following a drifting sensor.
+_OVERFITTING = 3.0
+# A gain of fit on those samples that stays below both of these, in points and as a ratio of errors, buys no larger
+# model, however significant. One record cannot tell so small an effect of the plant from one of its surroundings.
+_SLIVER_POINTS, _SLIVER_RATIO = 0.5, 1.5
+# The autoregression that whitens errors must be long enough for a drift under sensor noise, and well determined.
+_NOISE_ORDER, _SAMPLES_PER_LAG = 20, 10
+# A smaller difference in BIC is no evidence, by the usual scale.
+_SLIGHT_EVIDENCE = 2.0
 # Errors below this share of an output's spread are all alike, so rounding cannot favour a larger model.
-_NEGLIGIBLE = 1e-4
+NEGLIGIBLE = 1e-4
 
 
-def ranked(comparison: Comparison, penalties: Array) -> tuple[Array, Array]:
-    """Return the models' positions from the least error to the most, and for each model whether it ties the first.
+def ranked(comparison: Comparison, parameters: Array | None = None) -> tuple[Array, int]:
+    """Return the models' positions from the least error to the most, and how many of them are as good as the first.
 
-    Outputs are combined by the geometric mean, so their units do not matter. `penalties` multiply the squared errors.
-    Two models tie when they differ by less than twice the standard error of that difference over blocks of samples.
+    Outputs are combined by the geometric mean, so their units do not matter. Give the numbers of `parameters` if the
+    models were estimated on the samples of the comparison.
     """
-    y, *runs = (
-        np.concatenate([part.y[first:] for part, first in zip(record.experiments, comparison.skipped, strict=True)])
-        for record in (comparison.data, *comparison.simulations)
-    )
-    floor = _NEGLIGIBLE**2 * np.where(np.ptp(y, axis=0) > 0, y.var(axis=0), np.inf)
-    with np.errstate(over="ignore", invalid="ignore"):
-        blocks = [np.array_split((y - run) ** 2, min(_BLOCKS, len(y))) for run in runs]
-        squares = np.array([[block.mean(axis=0) for block in own] for own in blocks])
-        # A constant output says nothing about any model.
-        squares = np.where(np.isfinite(floor), np.maximum(np.nan_to_num(squares, nan=np.inf, posinf=np.inf), floor), 1)
-        losses = np.log(np.where(np.isfinite(floor), np.maximum(comparison.rmse**2, floor), 1)).mean(axis=1)
-        losses += np.log(penalties)
-        order = np.argsort(losses, kind="stable")
-        differences = ((squares - squares[order[0]]) / squares[order[0]].mean(axis=0)).mean(axis=2)
-        doubt = 2 * np.nan_to_num(differences.std(axis=1) / np.sqrt(max(squares.shape[1] - 1, 1)))
-        ties = losses - losses[order[0]] <= np.clip(doubt, 2 * np.log(_ALWAYS_EQUAL), 2 * np.log(_NEVER_EQUAL))
-    ties[order[0]] = True
-    return order, ties
+    ends = comparison.skipped, comparison.skipped_at_end
+    y, *runs = (scored_outputs(record, *ends) for record in (comparison.data, *comparison.simulations))
+    # A constant output says nothing about any model.
+    if not (varies := np.ptp(y, axis=0) > 0).any():
+        return np.arange(len(runs)), len(runs)
+    floor = NEGLIGIBLE * y.std(axis=0)
+    ratios = np.exp(np.log(np.maximum(comparison.rmse, floor)[:, varies]).mean(axis=1))
+    order = np.argsort(ratios, kind="stable")
+    if np.isinf(ratios[order[0]]):
+        return order, 1
+    ratios = ratios[order] / ratios[order[0]]
+    close = order[ratios <= (_NEVER_EQUAL if parameters is None else _OVERFITTING)]
+    errors = np.array([(y - runs[k])[:, varies] for k in close])
+    if parameters is None:
+        return order, _equal_on_new_samples(errors, ratios[: len(close)], floor[varies])
+    lost = (comparison.fit[order[0]] - comparison.fit[close])[:, varies].max(axis=1)
+    sliver = (lost <= _SLIVER_POINTS) & (ratios[: len(close)] <= _SLIVER_RATIO)
+    # The models before the last of these have less error than it, so they are as good too.
+    return order, int(np.flatnonzero(sliver | adequate(errors, y[:, varies], parameters[close]))[-1]) + 1
+
+
+def adequate(errors: Array, y: Array, parameters: Array) -> Array:
+    """Tell for each model whether no other beats it by BIC, from their `errors` (models, samples, ny) in training.
+
+    Slow errors hold far fewer independent values than samples, so the likelihood is that of the whitened errors.
+    Even then, a further parameter that merely takes up the slowest part of the noise gains the logarithm of that
+    noise's power at low frequency over its innovation's. A rival is charged for that too.
+    """
+    whitened = np.array([[_whitened(e, column) for e, column in zip(own.T, y.T, strict=True)] for own in errors])
+    deviance, colour = len(y) * np.log(whitened[..., 0]).sum(axis=1), np.log(whitened[..., 1]).mean(axis=1)
+    if not (finite := np.isfinite(deviance)).any():
+        return ~finite
+    more = parameters[finite] - parameters[:, None]
+    charge = more * np.log(len(y)) + np.maximum(more, 0) * colour[:, None]
+    return np.all(deviance[:, None] <= deviance[finite] + charge + _SLIGHT_EVIDENCE, axis=1)
+
+
+def _whitened(error: Array, y: Array) -> tuple[float, float]:
+    """Return the variance of an error's innovations, and its power at zero frequency as a multiple of that."""
+    if not np.ptp(y):
+        return 1.0, 1.0
+    if not np.all(np.abs(error) <= np.ptp(y) / NEGLIGIBLE):
+        return np.inf, 1.0
+    # The fit skips its first samples. Running it backwards keeps those, in which a step test shows the most.
+    fit = LaggedFit([[error[::-1]] * 2], [range(1, int(np.clip(len(y) // _SAMPLES_PER_LAG, 1, _NOISE_ORDER)) + 1)])
+    (coefficients,), squares, _ = fit.solve(1)
+    # The record cannot show more power than that of a random walk over its length.
+    power = np.clip(abs(1 - coefficients.sum()), 1 / len(y), 1) ** -2
+    return max(squares / fit.freedom, (NEGLIGIBLE * y.std()) ** 2), power
+
+
+def _equal_on_new_samples(errors: Array, ratios: Array, floor: Array) -> int:
+    """Count the sorted models up to one that loses to the first by twice the standard error over blocks of samples."""
+    blocks = np.array_split(errors**2, min(_BLOCKS, errors.shape[1]), axis=1)
+    squares = np.maximum([block.mean(axis=1) for block in blocks], floor**2)
+    differences = ((squares - squares[:, :1]) / squares[:, 0].mean(axis=0)).mean(axis=2)
+    standard_error = differences.std(axis=0) / np.sqrt(max(len(blocks) - 1, 1))
+    equal = (ratios <= _ALWAYS_EQUAL) | (np.log(ratios**2) <= 2 * standard_error)
+    return int(np.cumprod(equal).sum())
 
 
 def select(comparison: Comparison, rows: Sequence[int]) -> Comparison:

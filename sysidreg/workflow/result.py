@@ -1,6 +1,7 @@
 """The ranked models that `identify` returns."""
 
 import os
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from ..analysis.advice import Advice
 from ..analysis.compare import Comparison
 from ..checks import Array, one_of
 from ..data.record import iddata
-from ..display import format_table, html_text
+from ..display import format_table, html_text, tables_as_html
 from ..frozen import Frozen
 from ..models.base import Model
 from ..models.report import Report
@@ -40,7 +41,7 @@ class Identification(Frozen):
     left_out : Report
         For each candidate without a model, the reason.
     warnings : tuple of str
-        The reasons to doubt the ranking or the best model.
+        What may be wrong with the ranking or the best model.
     """
 
     models: tuple[Model, ...]
@@ -53,7 +54,8 @@ class Identification(Frozen):
     left_out: Report
     warnings: tuple[str, ...]
     _candidates: tuple[Candidate, ...]
-    _ties: Array
+    # How many of the first models are equally good.
+    _equal: int
     _best: int
     # The share of `data` that is `train`, if it was split.
     _split: float | None
@@ -89,7 +91,7 @@ class Identification(Frozen):
         return self.models[self.names.index(one_of(name, "model", self.names))]
 
     def refit(self) -> Model:
-        """Estimate the best model's structure again on all of `data`. No sample is then left to judge it."""
+        """Estimate the best model's structure again on all of `data`. No sample is then left to validate it."""
         return self._candidates[self._best]._replace(samples=None).estimate(self.data)[1]
 
     def code(self) -> str:
@@ -115,7 +117,7 @@ class Identification(Frozen):
         setup = reading or "# data is the iddata that was passed to sr.identify."
         models = dict(zip(self.names, self.models, strict=True))
         sections = {
-            "Comparison": [self._repr_html_(), page.image(self.plot, "Measured and simulated outputs")],
+            "Comparison": [tables_as_html(self._ranking), page.image(self.plot, "Measured and simulated outputs")],
             "Model": [self.best._repr_html_(), page.details("What the estimator chose", self.best.report)],
             "Responses": page.responses_section(models, self.best_name, self.train),
             "Residuals": page.residuals_section(self.test, self.best),
@@ -123,7 +125,7 @@ class Identification(Frozen):
             "Advice": page.advice_section(self.advice),
             "Python": [html_text(f"import sysidreg as sr\n\n{setup}\n{self.code()}")],
         }
-        return page.page(title, self._summary(), (*warnings, *self.warnings), sections)
+        return page.page(title, self._summary(), (*warnings, *self._problems(), *self.warnings), sections)
 
     def _summary(self) -> str:
         pairs = zip(self.fit[self._best], self.test.output_names, strict=True)
@@ -137,6 +139,13 @@ class Identification(Frozen):
         return text
 
     def __repr__(self) -> str:
+        lines = [textwrap.fill(text, 100, initial_indent="! ", subsequent_indent="  ") for text in self._problems()]
+        return "\n".join([*lines, *[""] * bool(lines), self._ranking()])
+
+    def _problems(self) -> list[str]:
+        return [f"{found.topic.capitalize()}: {found.text}" for found in self.advice.findings if found.is_problem]
+
+    def _ranking(self) -> str:
         columns = self._columns()
         for name in list(columns)[1:-3]:
             columns[name] = [f"{fit:.2f}" if not fit < -1e4 else "diverged" for fit in columns[name]]
@@ -149,17 +158,15 @@ class Identification(Frozen):
         ]
         for reason in dict.fromkeys(self.left_out.values()):
             lines.append(f"Left out {', '.join(n for n, why in self.left_out.items() if why == reason)}: {reason}")
-        if self.advice.problems:
-            lines.append(f"The advice points to: {', '.join(self.advice.problems)}.")
         return "\n".join(lines)
 
     def _columns(self) -> dict[str, Any]:
-        verdicts = ["as good" if tie else "" for tie in self._ties]
-        verdicts[self._best] = "best"
+        marks = ["as good" if k < self._equal else "" for k in range(len(self.models))]
+        marks[self._best] = "best"
         return {
             "model": self.names,
             **{f"fit {name} [%]": fits for name, fits in zip(self.test.output_names, self.fit.T, strict=True)},
             "parameters": self.parameters,
-            "verdict": verdicts,
+            "verdict": marks,
             "structure": [model._structure() for model in self.models],
         }

@@ -3,17 +3,17 @@ import math
 import pickle
 from html.parser import HTMLParser
 
+import control as ct
 import numpy as np
 import pytest
 
 import sysidreg as sr
-from sysidreg.checks import warn
+from sysidreg.checks import held_warnings, warn
 from sysidreg.plants.banks import Plant
 from sysidreg.plants.blocks import wiener
 from sysidreg.workflow import candidates as candidates_module
 from sysidreg.workflow.candidates import Candidate, deep_candidate
 from sysidreg.workflow.command import main
-from sysidreg.workflow.ranking import ranked
 
 PLANT = Plant([0, 0, 0, 0.4], [1, -0.8])
 # A limit that cannot bind, so that no test depends on the speed of the machine.
@@ -102,14 +102,14 @@ def test_a_deep_network_needs_errors_with_structure_and_torch_and_time(monkeypat
 
 
 def test_an_order_search_ends_at_a_new_warning(data):
-    def doubtful(data, nb, nf):
+    def cautious(data, nb, nf):
         if nf > 1:
             warn("Undetermined.")
         return sr.oe(data, nb, nf)
 
     # Without the delay, BIC alone needs a higher order.
     assert Candidate("oe", sr.oe, 0, {}, ("nb", "nf")).estimate(data)[0].arguments["nf"] > 1
-    assert Candidate("oe", doubtful, 0, {}, ("nb", "nf")).estimate(data)[0].arguments["nf"] == 1
+    assert Candidate("oe", cautious, 0, {}, ("nb", "nf")).estimate(data)[0].arguments["nf"] == 1
 
 
 def test_a_step_test_is_used_whole():
@@ -119,6 +119,30 @@ def test_a_step_test_is_used_whole():
         result = sr.identify(sr.iddata(y, np.ones(120), Ts=1, past=0), **UNHURRIED)
     assert result.best.dcgain() == pytest.approx(2, rel=0.01)
     assert result.parameters[result.names.index(result.best_name)] <= 4
+
+
+@pytest.mark.parametrize("column", [1, 2])
+def test_a_measured_step_test_gives_a_small_model_that_a_pi_controller_can_use(public_data, column):
+    log = np.loadtxt(public_data / "tclab" / "tclab_step_test.csv", delimiter=",", skiprows=1)
+    with held_warnings():
+        result = sr.identify(sr.iddata(log[:, column], log[:, 3], 1.0, past=0), **UNHURRIED)
+    assert np.count_nonzero(result.best.poles()) <= 2
+    controller = ct.tf([200, 1], [200, 0])
+    assert sr.margin((ct.c2d(controller, 1.0) if result.best.Ts else controller) * result.best).phase > 60
+    marked = [bool(mark) for mark in result.table.verdict]
+    assert marked == sorted(marked, reverse=True)
+
+
+def test_the_printout_and_the_report_lead_with_the_problems(tmp_path):
+    u = 1.0 * (np.arange(200) >= 20)
+    y = PLANT.respond(u) + np.random.default_rng(0).normal(0, 0.02, 200)
+    with held_warnings():
+        result = sr.identify(sr.iddata(y, u), **UNHURRIED)
+    assert repr(result).startswith("! Excitation: u1")
+    result.save_report(tmp_path / "report.html")
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert text.index("Excitation: u1") < text.index("No samples could be held out") < text.index("The best model is")
+    assert text.count("Excitation: u1") == 1
 
 
 def test_answers_when_there_is_no_time_with_several_channels_and_experiments():
@@ -138,16 +162,6 @@ def test_an_estimator_that_refuses_is_left_out(monkeypatch, data):
     for name in ("firreg", "irpfir", "bj", "armax"):
         monkeypatch.setattr(candidates_module, name, refuse)
     assert "Left out firreg, bj, armax, irpfir: Not this one." in repr(sr.identify(data, **UNHURRIED))
-
-
-def test_ties_ignore_units_and_never_hold_for_a_diverging_model():
-    record = PLANT.record(600, snr=20, seed=1)
-    systems = [Plant([0, 0, 0, gain], [1, -pole]) for gain, pole in ((0.3, 0.8), (0.4, 9), (0.4, 0.8), (0.4004, 0.8))]
-    for scale in (1e-9, 1e9):
-        scaled = sr.iddata(scale * record.y, record.u)[100:]
-        order, ties = ranked(sr.compare(scaled, *(scale * plant.to_tf() for plant in systems)), np.ones(4))
-        assert order.tolist()[2:] == [0, 1]
-        assert ties.tolist() == [False, False, True, True]
 
 
 @pytest.mark.parametrize(
