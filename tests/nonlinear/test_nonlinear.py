@@ -77,11 +77,12 @@ def test_noise_alone_gives_a_flat_model(estimate):
 
 
 @both
-def test_a_constant_output_draws_a_warning(estimate):
+@pytest.mark.parametrize("level", [4.0, 0.0, 293.15])
+def test_a_constant_output_draws_a_warning(estimate, level):
     u = sr.idinput(200, "rgs", seed=0)
     with pytest.warns(sr.IdentificationWarning, match="constant"):
-        model = estimate(sr.iddata(np.full(200, 4.0), u))
-    assert_allclose(model.sim(u), 4)
+        model = estimate(sr.iddata(np.full(200, level), u))
+    assert_allclose(model.sim(u), level)
 
 
 @both

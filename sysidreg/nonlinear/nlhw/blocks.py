@@ -162,8 +162,9 @@ class ChainFit:
             conditions.append([level / values.std(), (values - values.mean()) @ basis / (len(grid) * values.var())])
         scale = (taps * self.chain.mapped(self.u[:, ::stride]).var(axis=1, keepdims=True))[self.estimated]
         conditions.append([scale / (scale @ taps[self.estimated] + 1e-290)])
-        through_zero = h.basis(np.zeros(1)) * np.sqrt(len(self.samples.rows) / self.energy)
-        rows = linalg.block_diag(*conditions, through_zero[: not self.offset])
+        # Without taps, as for a constant output, the data see the output map at one point, so all of it is held.
+        held = h.basis(np.zeros(1))[: not self.offset] if taps.any() else np.eye(len(h.coefficients))
+        rows = linalg.block_diag(*conditions, held * np.sqrt(len(self.samples.rows) / self.energy))
         return np.sqrt(100 * self.energy) * np.column_stack([rows, rows @ theta])
 
     def _chain_at(self, theta: Array) -> Chain:
