@@ -1,10 +1,13 @@
 """Every demo runs alone in its quick mode, and saves a figure."""
 
+from pathlib import Path
+
 import pytest
-from conftest import DEMOS
+
+SCRIPTS = Path(__file__).parents[1].glob("demos/*.py")
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in DEMOS.glob("*.py") if path.stem != "common"))
+@pytest.mark.parametrize("name", sorted(path.name for path in SCRIPTS if path.stem != "common"))
 def test_demo_runs(run_demo, name):
     assert "nan" not in run_demo(name).lower().split()
 
