@@ -54,7 +54,10 @@ class Samples(NamedTuple):
 
 def mean_levels(data: iddata) -> Array:
     """Return the means of the inputs and then the outputs."""
-    return np.sum([np.append(p.u.sum(axis=0), p.y.sum(axis=0)) for p in data.experiments], axis=0) / len(data)
+    # Counting from the first sample makes the mean of a constant exact, or its rounding error would pass for a signal.
+    u, y = data.experiments[0].u[0], data.experiments[0].y[0]
+    sums = [np.append((part.u - u).sum(axis=0), (part.y - y).sum(axis=0)) for part in data.experiments]
+    return np.append(u, y) + np.sum(sums, axis=0) / len(data)
 
 
 def input_range(data: iddata) -> Array:
