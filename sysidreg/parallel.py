@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from .checks import held_warnings, warn
+from .deadline import check_deadline
 from .threads import single_blas_thread
 
 Result = TypeVar("Result")
@@ -38,5 +39,6 @@ def parallel_map(function: Callable[[Any], Result], items: Iterable[Any], n_jobs
 
 
 def _run(function: Callable[[Any], Result], item: Any) -> tuple[Result, list[str]]:
+    check_deadline()
     with single_blas_thread(), held_warnings() as messages:
         return function(item), messages

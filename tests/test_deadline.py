@@ -7,6 +7,7 @@ import pytest
 import sysidreg as sr
 from sysidreg import deadline
 from sysidreg.deadline import check_deadline, within
+from sysidreg.parallel import parallel_map
 from sysidreg.plants.blocks import wiener
 
 
@@ -53,6 +54,7 @@ def test_the_limit_of_one_thread_leaves_the_others_alone(monkeypatch):
 
 
 SEARCHES = {
+    "tasks": lambda data: parallel_map(abs, range(5)),
     "firreg": sr.firreg,
     "irpfir": sr.irpfir,
     "oe": lambda data: sr.oe(data, 2, 2),
