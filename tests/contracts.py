@@ -85,6 +85,12 @@ class ModelContract:
             assert_array_equal(copy.sim(data).y, model.sim(data).y)
             assert not copy.offset.flags.writeable
 
+    def test_filled_outputs_have_no_weight(self):
+        """A linear estimator gets this from the decorator `ignoring_filled`."""
+        data, filled = two_by_two(), np.arange(500) % 50 == 20
+        model = self.estimate(sr.iddata(data.y + 20 * filled[:, None], data.u, data.Ts, filled=filled, **LABELS))
+        assert np.all(sr.compare(two_by_two(seed=1), model).fit > self.least_fit)
+
     def test_is_immutable(self, model):
         with pytest.raises(AttributeError, match="immutable"):
             model.offset = 0

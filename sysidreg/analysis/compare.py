@@ -106,6 +106,8 @@ def compare(data: iddata, *models: Any, k: int | float | None = None, names: Seq
         for label, model, errors in zip(labels, wrapped, scores.errors, strict=True)
         if not model.offset.any() and _misses_the_mean(scores.y, errors)
     ]
+    if filled := len(data) - sum(scores.skipped) - sum(scores.skipped_at_end) - len(scores.y):
+        hints.append(f"{filled} of these samples were filled in, and are not scored.")
     for name in np.array(data.output_names)[np.ptp(scores.y, axis=0) == 0]:
         warn(f"The output {str(name)!r} is constant on the scored samples, so it has no fit. Read .rmse instead.")
     return Comparison._from_fields(

@@ -147,11 +147,11 @@ def crossvalidate(
     memory = _common_memory(models, k)
     held_out = [_settled(test, memory) for _, test in pairs]
     errors = [_squared_errors(model, test, k) for model, test in zip(models, held_out, strict=True)]
-    counts = np.array([len(test) for test in held_out])
+    counts = np.array([test.measured_samples for test in held_out])
     rmse = np.sqrt(np.sum(errors, axis=0) / counts.sum())
     return CrossValidation._from_fields(
         output_names=data.output_names,
-        fit=fit_percent(rmse, np.concatenate([part.y for part in merge(*held_out).experiments])),
+        fit=fit_percent(rmse, np.concatenate([part._at_measured(part.y) for part in merge(*held_out).experiments])),
         fit_kind=fit_kind(k),
         rmse=rmse,
         fold_rmse=np.sqrt(errors / counts[:, None]),
@@ -260,7 +260,7 @@ def _scores(data: iddata, held_out: Sequence[iddata], k: int | float, models: Se
     model, *fold_models = models
     if "effective_parameters" not in model.report:
         raise TypeError(f"A {type(model).__name__} does not count its parameters. Compare it with crossvalidate.")
-    counts, samples = np.broadcast_to(model.report.effective_parameters, model.ny), len(data)
+    counts, samples = np.broadcast_to(model.report.effective_parameters, model.ny), data.measured_samples
     if isinstance(model, FIR):
         counts = np.add(counts, [len(polynomial) - 1 for polynomial in model.noise_polynomials])
     # Differences at the level of rounding must not buy a parameter.
@@ -313,5 +313,5 @@ def _squared_errors(model: Model, data: iddata, k: int | float) -> Array:
     # A run that diverges scores as infinite, and needs no warning of its own.
     with np.errstate(over="ignore", invalid="ignore"), held_warnings():
         pairs = zip(data.experiments, model.predict(data, k).experiments, strict=True)
-        total = np.sum([np.sum((part.y - predicted.y) ** 2, axis=0) for part, predicted in pairs], axis=0)
+        total = np.sum([np.sum(part._at_measured(part.y - run.y) ** 2, axis=0) for part, run in pairs], axis=0)
     return np.where(np.isnan(total), np.inf, total)

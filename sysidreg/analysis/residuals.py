@@ -186,7 +186,7 @@ def _prediction_errors(data: iddata, system: Any) -> iddata:
     model, parts = as_model(system)._for_data(data), []
     for part in data.experiments:
         with np.errstate(over="ignore", invalid="ignore"), held_warnings():
-            errors = part.y - model.predict(part).y
+            errors = np.where(part.filled, 0, part.y - model.predict(part).y)
         if not np.all(np.abs(errors) < 1e100):
             raise ValueError("The model's prediction diverges, so it has no residuals to test. See model.poles().")
         first, stop = spared_samples(part, prediction_memory(model)), len(part) - spared_at_end(part, model)

@@ -57,6 +57,11 @@ class Record(Frozen):
         return any(part._filled is not None and part.filled.any() for part in self.experiments)
 
     @property
+    def measured_samples(self) -> int:
+        """The number of samples in which no output was filled in."""
+        return sum(len(part._at_measured(part.y)) for part in self.experiments)
+
+    @property
     def t(self) -> Array:
         """The time of each sample, (N,)."""
         return self._single("t").t0 + np.arange(len(self)) * (self.Ts or 1.0)
@@ -81,6 +86,15 @@ class Record(Frozen):
 
     def __len__(self) -> int:
         return sum(len(part._u) - part._start for part in self.experiments)
+
+    def _at_measured(self, values: Array, rows: slice = slice(None)) -> Array:
+        """Return the `rows` of `values`, which has one for each sample, without those in which an output is filled."""
+        return values[rows] if self._filled is None else values[rows][~self.filled[rows].any(axis=1)]
+
+    def _marked_like(self, other: "Record") -> Self:
+        """Return this record, such as a simulation of `other`, with the same samples marked as filled."""
+        pairs = zip(self.experiments, other.experiments, strict=True)
+        return merge(*(part._replace(_filled=own._filled) for part, own in pairs)) if other.has_filled else self
 
     def with_history(self) -> Self:
         """Return the record from its earliest remembered sample on."""

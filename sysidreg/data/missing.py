@@ -6,6 +6,7 @@ from scipy.sparse.linalg import spsolve
 
 from ..checks import Array
 from ..threads import single_blas_thread
+from .base import AnyRecord
 from .grid import LONGEST_GAP, Run
 
 # A stretch between two gaps is kept if it has this many samples.
@@ -67,6 +68,21 @@ def mend(runs: list[Run], step: float, held: bool) -> tuple[list[Run], list[str]
     if left < total:
         notes.append(f"{total - left} sample(s) at the ends, in long gaps or stranded between them were left out.")
     return mended, notes
+
+
+def refilled(data: AnyRecord) -> AnyRecord:
+    """Estimate the outputs that are marked as filled from the others alone, whatever values they had."""
+
+    def part_refilled(part: AnyRecord) -> AnyRecord:
+        if part._filled is None:
+            return part
+        # An output that was never measured in this experiment has nothing to be estimated from.
+        y = np.where(part._filled & ~part._filled.all(axis=0), np.nan, part._y)
+        with single_blas_thread():
+            signals = _filled(_by_columns(Run(0.0, y, part._u)), part.ny, held=False)
+        return part._replace(_y=np.ascontiguousarray(signals[:, : part.ny]))
+
+    return data._map(part_refilled) if data.has_filled else data
 
 
 def _by_columns(run: Run) -> Array:
@@ -156,10 +172,7 @@ def _prediction_errors(fitted: Array, touched: Array, output: int, ny: int) -> t
     left, singular, right = np.linalg.svd(X, full_matrices=False)
     root = right.T / np.maximum(singular, _NEGLIGIBLE * singular[0])
     theta = root @ ((singular > _NEGLIGIBLE * singular[0]) * (left.T @ fitted[:, 0, output]))
-    deviation = np.std(fitted[:, 0, output] - X @ theta) + _LEAST_NOISE
     weights = np.zeros(used.shape)
     weights[0, output], weights[used] = 1, -theta[:-1]
-    # Without noise the lags are collinear, and the start of a gap's values strays from them. That is no new excitation.
-    spread = right.T / np.maximum(singular, deviation * np.sqrt(len(X)))
-    leverage = np.sum((at_gaps @ spread) ** 2, axis=1)
-    return weights, touched[:, 0, output] - at_gaps @ theta, 1 / (deviation * np.sqrt(1 + leverage))
+    deviation = np.std(fitted[:, 0, output] - X @ theta) * np.sqrt(1 + np.sum((at_gaps @ root) ** 2, axis=1))
+    return weights, touched[:, 0, output] - at_gaps @ theta, 1 / (deviation + _LEAST_NOISE)

@@ -189,6 +189,7 @@ class iddata(Record):
             facts += [f"from t = {self.t0:g}"] if self.t0 else []
             facts += [f"{self._start} samples of history"] if self._start else []
             facts += [] if self.past is None else [f"past input {', '.join(f'{v:g}' for v in self.past)}"]
+        facts += [f"{len(self) - self.measured_samples} filled"] if self.has_filled else []
         outputs = ", ".join(map(with_unit, self.output_names, self.output_units))
         inputs = ", ".join(map(with_unit, self.input_names, self.input_units))
         return f"iddata: {', '.join(facts)}\n  outputs: {outputs}\n  inputs: {inputs}"

@@ -52,6 +52,7 @@ class Tape:
             delayed = np.column_stack([u[max(nk) - delay : len(u) - delay, j] for j, delay in enumerate(nk)])
             inputs.append((delayed - scaling.input_mean) / scaling.input_scale)
             usable.append(np.arange(-lead, len(part)) >= guessed_samples(part, settling))
+            usable[-1][lead:] &= ~part.filled.any(axis=1)
         self.u = np.concatenate(inputs, dtype=np.float32).T.copy()
         self.y = self.laid_out((part.y - scaling.output_mean) / scaling.output_scale for part in data.experiments)
         self.usable = np.concatenate(usable)

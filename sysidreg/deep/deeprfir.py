@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ..checks import Array, whole_number
+from ..data.missing import refilled
 from ..data.record import iddata
 from ..data.signals import chunks
 from ..data.suitability import require_informative
@@ -129,6 +130,7 @@ class deeprfir(NonlinearModel):
         settings = checked_settings(**{name: v for name, v in locals().items() if name not in ("self", "data", "nk")})
         started = time.perf_counter()
         require_informative(data, _FEWEST_SAMPLES)
+        data = refilled(data)
         _require_torch()
         from .estimation import estimate  # noqa: PLC0415 (it imports torch)
 

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from ..data.record import iddata
+from ..models.unmeasured import ignoring_filled
 from ..priors import DC, SS, TC, as_priors
 from ..priors.given import GivenMatrix
 from ..regression.contest import MOST_DENSE_TAPS, Contest, Entry, affordable_orders, tuned_irp
@@ -64,6 +65,7 @@ class firreg(FIR):
     (5.0, array([20.]))
     """
 
+    @ignoring_filled
     def __init__(
         self,
         data: iddata,

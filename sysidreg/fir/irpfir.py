@@ -14,6 +14,7 @@ from ..data.record import iddata
 from ..lti.statespace import settling_samples
 from ..models.linear import LinearModel
 from ..models.report import Report
+from ..models.unmeasured import ignoring_filled
 from ..priors import IRP, IRPPenalty, Prior
 from ..priors.base import Setting
 from ..priors.greybox import HIGHEST_ORDER, ON_CIRCLE, SampledGreyBox
@@ -82,6 +83,7 @@ class irpfir(FIR):
     2
     """
 
+    @ignoring_filled
     def __init__(
         self,
         data: iddata,

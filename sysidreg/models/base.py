@@ -175,7 +175,7 @@ class Model(storage.Storable, ABC):
 
     def _with_outputs(self, record: iddata, y: Array) -> iddata:
         earlier = record.with_history().y[: record.history]
-        return record._replace(_y=np.concatenate([earlier, y]) if record.history else y)
+        return record._replace(_y=np.concatenate([earlier, y]) if record.history else y, _filled=None)
 
     def __repr__(self) -> str:
         timing = "Ts unspecified" if self.Ts is None else f"Ts = {self.Ts:g} s" if self.Ts else "continuous"

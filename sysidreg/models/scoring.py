@@ -64,6 +64,7 @@ def score(data: iddata, models: Sequence[Model], k: int | float = math.inf) -> S
             started_run(model, data, counts, skipped) if counts.any() else model.predict(data, k)
             for model, counts in zip(models, integrators, strict=True)
         )
+        runs = tuple(run._marked_like(data) for run in runs)
         y, *outputs = (scored_outputs(record, skipped, at_end) for record in (data, *runs))
         errors = y - np.array(outputs)
     return Scores(runs, skipped, at_end, y, errors, bool(integrating) and any(map(can_start, parts, skipped)))
@@ -85,9 +86,12 @@ def fit_percent(rmse: Array, y: Array) -> Array:
 
 
 def scored_outputs(record: iddata, skipped: Sequence[int], skipped_at_end: Sequence[int]) -> Array:
-    """Return the outputs of all experiments, one below the other, without the samples that are skipped."""
+    """Return the outputs of all experiments, one below the other, without the samples that are skipped or filled."""
     ends = zip(record.experiments, skipped, skipped_at_end, strict=True)
-    return np.concatenate([part.y[first : len(part) - last] for part, first, last in ends])
+    y = np.concatenate([part._at_measured(part.y, slice(first, len(part) - last)) for part, first, last in ends])
+    if not len(y):
+        raise ValueError("Every sample that would be scored was filled in. Use a stretch with measured outputs.")
+    return y
 
 
 def prediction_memory(model: Model, k: int | float = 1) -> int:

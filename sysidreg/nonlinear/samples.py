@@ -40,7 +40,8 @@ class Samples(NamedTuple):
             earlier = part.with_history().y[np.maximum(np.arange(-reach, 0) + part.history, 0)]
             pieces += [np.hstack([part.inputs_before(reach), earlier]), np.hstack([part.u, part.y])]
             guessed = min(settling - part.history, len(part) // 2) if part.past is None else 0
-            rows.append(start + reach + np.arange(max(guessed, output_reach - part.history, 0), len(part)))
+            first = max(guessed, output_reach - part.history, 0)
+            rows.append(start + reach + part._at_measured(np.arange(len(part)), slice(first, None)))
             start += reach + len(part)
         signals, fitted = np.concatenate(pieces).T.copy(), np.concatenate(rows)
         if len(fitted) < 10:

@@ -10,6 +10,7 @@ from ..data.suitability import require_informative
 from ..lti.realise import from_control
 from ..lti.statespace import Realisation
 from ..models.base import labels_of
+from ..models.unmeasured import ignoring_filled
 from ..priors.idgrey import GreyBoxError, idgrey
 from ..threads import single_blas_thread
 from .free_run import FreeRunFit
@@ -51,6 +52,7 @@ class greyest(StateSpaceEstimate):
     """
 
     @single_blas_thread()
+    @ignoring_filled
     def __init__(self, data: iddata, model: idgrey, *, offset: bool = True) -> None:
         if not isinstance(model, idgrey):
             raise TypeError(f"model must be an idgrey, as in sr.idgrey(function, parameters), not {model!r}.")

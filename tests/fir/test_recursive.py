@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from contracts import LinearModelContract, two_by_two
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import linalg, signal
+from scipy import linalg, ndimage, signal
 
 import sysidreg as sr
 
@@ -25,8 +25,10 @@ class TestContract(LinearModelContract):
         names = {name: getattr(data, name) for name in ("input_names", "output_names", "output_units")}
         online = sr.recursive_fir(30, data.Ts, nu=data.nu, ny=data.ny, **names)
         for part in data.experiments:
-            online.restart()
-            online.update(part.y, part.u)
+            # This estimator takes arrays, so its caller leaves out what was filled.
+            for (rows,) in ndimage.find_objects(ndimage.label(~part.filled.any(axis=1))[0]):
+                online.restart()
+                online.update(part.y[rows], part.u[rows])
         return online.model()
 
     def test_refuses_a_constant_input_and_plain_arrays(self):

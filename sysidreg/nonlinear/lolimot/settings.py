@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...checks import Array, flag, one_of, whole_number
+from ...data.missing import refilled
 from ...data.record import iddata, merge, require_iddata
 from ...data.signals import positions, same_sample_time
 from ...data.suitability import require_informative
@@ -66,6 +67,7 @@ class Settings:
 def checked_settings(data: iddata, n: Any, nk: Any, regressors: Any, size: Any, **options: Any) -> Settings:
     """Check every option before any time is spent, and then fit the linear model."""
     require_informative(data, LEAST_SAMPLES)
+    data = refilled(data)
     local = one_of(options["local"], "local", ("rfir", "fir", "arx"))
     oblique = one_of(options["splits"], "splits", ("oblique", "axis")) == "oblique"
     estimation = one_of(options["estimation"], "estimation", ("auto", "local", "global"))

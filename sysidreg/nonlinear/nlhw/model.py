@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...checks import Array, flag, one_of, whole_number
+from ...data.missing import refilled
 from ...data.record import iddata
 from ...data.signals import chunks, positions
 from ...data.suitability import require_informative
@@ -82,6 +83,7 @@ class nlhw(NonlinearModel):
         progress: bool = True,
     ) -> None:
         require_informative(data, LEAST_SAMPLES)
+        data = refilled(data)
         structure = one_of(structure, "structure", ("hammerstein-wiener", "hammerstein", "wiener"))
         if (knots := whole_number(knots, "knots", 2)) > _MOST_KNOTS:
             raise ValueError(f"{knots} knots pass the limit of {_MOST_KNOTS}. Use fewer.")

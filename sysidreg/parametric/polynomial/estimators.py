@@ -11,6 +11,7 @@ from ...checks import Array, flag, one_of, warn, whole_number
 from ...data.record import iddata, require_iddata
 from ...data.suitability import require_informative
 from ...models.base import labels_of
+from ...models.unmeasured import ignoring_filled
 from ...priors import as_prior, as_priors
 from ...regression.arx import least_squares, regularized
 from ...regression.equation import Equation, Fitted, Term, segments
@@ -56,6 +57,7 @@ class arx(idpoly):
       static gain: 2.5 ± 0 (± one standard error)
     """
 
+    @ignoring_filled
     def __init__(
         self,
         data: iddata,
@@ -106,6 +108,7 @@ class oe(idpoly):
     (array([0. , 0.2]), array([ 1. , -0.8]))
     """
 
+    @ignoring_filled
     def __init__(
         self, data: iddata, nb: Any, nf: Any, nk: Any = 1, *, offset: bool = True, start: str = "regularized"
     ) -> None:
@@ -134,6 +137,7 @@ class armax(idpoly):
     (array([ 1. , -0.8]), array([ 1. , -0.8]))
     """
 
+    @ignoring_filled
     def __init__(
         self, data: iddata, na: Any, nb: Any, nc: Any, nk: Any = 1, *, offset: bool = True, start: str = "regularized"
     ) -> None:
@@ -161,6 +165,7 @@ class bj(idpoly):
     (array([ 1. , -0.8]), array([ 1. , -0.5]))
     """
 
+    @ignoring_filled
     def __init__(
         self,
         data: iddata,

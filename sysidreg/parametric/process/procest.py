@@ -16,6 +16,7 @@ from ...lti.statespace import Realisation
 from ...models.base import given_fields, labels_of
 from ...models.fields import FieldCheck
 from ...models.linear import LinearModel
+from ...models.unmeasured import ignoring_filled
 from ...threads import single_blas_thread
 from ..base import Parametric
 from .fit import LOGARITHMIC, fit_row
@@ -82,6 +83,7 @@ class procest(Parametric):
     Kp, Tp1, Tp2, Tp3, Tw, Zeta, Tz, Td = map(_parameter, ("Kp", "Tp1", "Tp2", "Tp3", "Tw", "Zeta", "Tz", "Td"))
 
     @single_blas_thread()
+    @ignoring_filled
     def __init__(self, data: iddata, kind: Any = "P1D", *, offset: bool = True) -> None:
         require_informative(data)
         kinds, offset = _kind_table(kind, data.ny, data.nu), flag(offset, "offset")

@@ -15,6 +15,7 @@ from ...lti.reduction import Balanced
 from ...lti.statespace import Realisation
 from ...models.base import labels_of
 from ...models.linear import idss
+from ...models.unmeasured import ignoring_filled
 from ...regression.equation import Equation, Segment, Term, layouts
 from ...threads import single_blas_thread
 from ..search import Point, better_start, minimise
@@ -60,6 +61,7 @@ class ssregest(StateSpaceEstimate):
     """
 
     @single_blas_thread()
+    @ignoring_filled
     def __init__(
         self, data: iddata, order: int | None = None, *, nk: Any = None, focus: str = "auto", offset: bool = True
     ) -> None:
