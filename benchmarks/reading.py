@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import signal
+from scipy import ndimage, signal
 from timing import timed
 
 import sysidreg as sr
@@ -83,8 +83,38 @@ def dropping():
         print(f"{f'{kind}, hold {hold}':<28}{whole:>10.2f} %{ours:>10.2f} %{usual:>20.2f} %")
 
 
+def weighting():
+    """Compare three ways with filled outputs by the RMS error of an OE model's step response, and by its band."""
+    print(f"\n{'Error, coverage, CPU ms':<28}{'none lost':>20}{'sysidreg':>20}{'as measured':>20}{'cut at gaps':>20}")
+    k = np.arange(1000)
+    for name, lost in [
+        ("5 % lost", rng.random(1000) < 0.05),
+        ("30 % lost", rng.random(1000) < 0.3),
+        ("8 of each 30 lost", k % 30 >= 22),
+    ]:
+        results = []
+        for frame in (log(1000) for _ in range(20)):
+            data = timed(sr.misdata, frame.y.mask(lost), frame.u, 1.0)[1]
+            plain = sr.iddata(data.y, data.u, 1.0)
+            stretches = [plain[rows] for (rows,) in ndimage.find_objects(ndimage.label(~data.filled[:, 0])[0])]
+            records = [sr.iddata(frame.y, frame.u, 1.0), data, plain, sr.merge(*stretches)]
+            results.append(list(map(step_error, records)))
+        cells = (f"{error:.2f} % {coverage:.0f} % {ms:3.0f}" for error, coverage, ms in np.mean(results, axis=0))
+        print(f"{name:<28}" + "".join(f"{cell:>20}" for cell in cells))
+
+
+def step_error(data):
+    start = time.process_time()
+    model = timed(sr.oe, data, 2, 2)[1]
+    seconds, step = time.process_time() - start, model.step(len(TAPS))
+    errors = (step.mean[0, 0] - TAPS.cumsum())[1:]
+    covered = np.abs(errors) <= 1.96 * step.std[0, 0, 1:]
+    return 100 * np.sqrt(np.mean(errors**2)) / TAPS.sum(), 100 * covered.mean(), 1000 * seconds
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         reading(Path(folder) / "log.csv")
         mapping(Path(folder) / "log.npy")
     dropping()
+    weighting()

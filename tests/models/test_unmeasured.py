@@ -59,7 +59,8 @@ def test_rows_dropped_at_the_only_step_invent_no_response(seed):
     with pytest.warns(sr.IdentificationWarning, match="3 output value"):
         data = sr.iddata.from_frame(frame)
     assert_allclose(data.y[199:202, 0], y[199:202], atol=8e-4)
-    assert_allclose(sr.procest(data, "P1D").sim(data).y[:, 0], y, atol=2e-4)
+    # The step's place within the gap is unknown, and one sample of the response is 3e-4.
+    assert_allclose(sr.procest(data).sim(data).y[:, 0], y, atol=4e-4)
 
 
 def test_the_marks_follow_the_samples(tmp_path):
