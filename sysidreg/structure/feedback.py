@@ -79,4 +79,4 @@ def _fresh_moves(lags: Array) -> Array:
     fingerprints = centred @ np.sqrt(np.arange(2.0, lags.shape[1] + 2))
     order = np.argsort(fingerprints, kind="stable")
     is_new = np.diff(fingerprints[order], prepend=-np.inf) > 1e-9 * np.abs(centred).max(initial=0)
-    return moves[order[is_new]]
+    return np.sort(moves[order[is_new]])

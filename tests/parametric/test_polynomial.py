@@ -105,7 +105,7 @@ def test_warns_of_an_input_that_cannot_determine_the_orders(kind):
 def test_arx_is_least_squares_on_the_complete_rows():
     data = record("oe")
     y, u = data.y[:, 0], data.u[:, 0]
-    X = np.column_stack([-y[3:-1], -y[2:-2], u[1:], u[:-4], np.ones(len(y) - 4)])
+    X = np.column_stack([-y[3:-1], -y[2:-2], u[1:-3], u[:-4], np.ones(len(y) - 4)])
     theta, (squares,), *_ = np.linalg.lstsq(X, y[4:])
     model = sr.arx(data, 2, 2, 3)
     assert_allclose(list(model.parameters.values()), theta[:4])

@@ -43,3 +43,11 @@ def test_feedthrough_is_found_for_each_pair_and_through_a_square():
     data = sr.iddata(np.column_stack([lagging + 0.1 * u[:, 1], lagging, lagging + 0.1 * u[:, 0] ** 2]), u)
     assert find_feedthrough(data).tolist() == [[False, True], [False, False], [True, False]]
     assert not find_feedback(data).any()
+
+
+@pytest.mark.parametrize("samples", [600, 10_000])
+def test_a_proportional_loop_is_found_in_a_record_of_any_length(samples):
+    reference, e = np.random.default_rng(1).standard_normal((2, samples))
+    noise = signal.lfilter([1], [1, -0.9], e)
+    u = signal.lfilter(A, A + 0.5 * B, reference - 0.5 * noise)
+    assert find_feedback(sr.iddata(signal.lfilter(B, A, u) + noise, u)).all()
