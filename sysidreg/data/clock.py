@@ -28,6 +28,20 @@ _MANY_REPEATS = 0.2
 _FASTER = 0.6
 # Where each step is this close to a whole number of samples, the steps alone place the rows.
 _CLEAR_STEP = 0.25
+# A last digit below this share of the step cannot be mistaken for a dropped row.
+_SMALL_DIGIT = 0.6
+# A larger one needs both sizes of step in this share of the rows, and this many times, to tell it from dropped rows.
+_OFTEN, _ALTERNATIONS = 0.2, 5
+# A clock's rate is within this share of the usual step, and its wander is averaged over one of these counts of rows.
+_LARGEST_DRIFT = 0.05
+_AVERAGES = (3, 15, 61, 241)
+# A stamp within this share of a step from its slot is on time, and no neighbour pushes it away.
+_ON_TIME = 0.1
+# Over `_SLIP_ROWS` rows, a clock slips by less than `_SLIP` steps plus `_SLIP_PER_SCATTER` times its scatter from row
+# to row, which is below `_SCATTER` steps. Beyond that the slots are arbitrary.
+_SLIP_ROWS, _SLIP, _SLIP_PER_SCATTER, _SCATTER = 20, 0.8, 12, 0.3
+# With a clock, most new stamps take the next slot, few share one, and few start a new piece.
+_MOST, _FEW = 0.55, 0.1
 
 
 def regrid(t: Array, y: Array, u: Array, Ts: float | None, held: bool) -> Grid:
@@ -120,7 +134,9 @@ def _is_rounded(t: Array) -> bool:
     digit = np.ptp(steps)
     short, long = steps < steps.min() + 0.01 * digit, steps > steps.max() - 0.01 * digit
     # Where a digit is as large as a step, only frequent alternation tells rounding from dropped rows.
-    plausible = digit < 0.6 * steps.min() or min(short.mean(), long.mean(), short.sum() / 25, long.sum() / 25) > 0.2
+    plausible = digit < _SMALL_DIGIT * steps.min() or min(short.sum(), long.sum()) > max(
+        _OFTEN * len(steps), _ALTERNATIONS
+    )
     return bool((short | long).all() and plausible and np.ptp(t - steps.mean() * np.arange(len(t))) < 2 * digit)
 
 
@@ -144,10 +160,10 @@ def _wander(phase: Array) -> Array:
     """Follow the clock around which the stamps jitter: their mean fraction of a step, as it changes with time."""
     turns, count = np.exp(2j * np.pi * phase), np.arange(len(phase))
     rates = fft.fftfreq(fft.next_fast_len(2 * len(phase)))
-    drift = count * rates[np.argmax(np.abs(fft.fft(turns, len(rates))) * (np.abs(rates) < 0.05))]
+    drift = count * rates[np.argmax(np.abs(fft.fft(turns, len(rates))) * (np.abs(rates) < _LARGEST_DRIFT))]
     turns *= np.exp(-2j * np.pi * drift)
     # Much jitter needs a long average and a wandering clock a short one: take the one that best predicts each stamp.
-    sums = (size * ndimage.uniform_filter1d(turns, size, mode="constant") for size in (3, 15, 61, 241))
+    sums = (size * ndimage.uniform_filter1d(turns, size, mode="constant") for size in _AVERAGES)
     best = max(sums, key=lambda total: np.cos(np.angle((total - turns) * turns.conj())).sum())
     return drift + np.unwrap(np.angle(best)) / (2 * np.pi)
 
@@ -158,7 +174,7 @@ def _movable(slots: Array, position: Array, start: int, way: int) -> list[int]:
     while 0 <= (beyond := rows[-1] + way) < len(slots) and len(rows) <= LONGEST_GAP:
         if way * (slots[beyond] - slots[rows[-1]]) > 1:
             return rows
-        if abs(position[beyond] - slots[beyond]) < 0.1:
+        if abs(position[beyond] - slots[beyond]) < _ON_TIME:
             break
         rows.append(beyond)
     return []
@@ -168,11 +184,11 @@ def _follows_clock(times: list[Array], slots: list[Array], step: float) -> bool:
     """Tell whether most rows lie one slot apart, at a rate that stays the same throughout."""
     advance = np.concatenate([np.diff(slot) for slot in slots])
     errors = [stamps / step - slot for stamps, slot in zip(times, slots, strict=True)]
-    slip = np.concatenate([np.abs(error[20:] - error[:-20]) if len(error) > 20 else [0.0] for error in errors])
+    slip = np.concatenate([np.abs(e[_SLIP_ROWS:] - e[:-_SLIP_ROWS]) if len(e) > _SLIP_ROWS else [0.0] for e in errors])
     scatter = np.concatenate([np.abs(np.diff(error)) for error in errors])
     new = advance[np.concatenate([np.diff(stamps) for stamps in times]) > 0]
-    steady = np.quantile(slip, 0.95) < 0.8 + 12 * np.median(scatter) and np.median(scatter) < 0.3
-    return bool(steady and np.mean(new == 1) > 0.55 and np.mean(new == 0) < 0.1 and len(times) <= 2 + len(new) / 10)
+    steady = np.quantile(slip, 0.95) < _SLIP + _SLIP_PER_SCATTER * np.median(scatter) and np.median(scatter) < _SCATTER
+    return bool(steady and np.mean(new == 1) > _MOST and np.mean(new == 0) < _FEW and len(times) <= 2 + _FEW * len(new))
 
 
 def _round_step(times: list[Array], slots: list[Array]) -> float:

@@ -17,6 +17,11 @@ _ORDER = 8
 _PASSES = 6
 # An input with at most this many values switches between levels.
 _FEW_LEVELS = 10
+# An input that changes in more than the first share of its samples may switch twice in a gap, and one that changes in
+# more than the second has no levels at all.
+_LIVELY, _CONTINUOUS = 0.4, 0.7
+# Adding less than a half before rounding down moves a doubtful step later, where the outputs do not tell its place.
+_LATE = 0.35
 # The model that fills the gaps is fitted to at most this many rows.
 _FIT_ROWS = 5000
 # Directions of its regressors that are this much weaker than the strongest are rounding errors.
@@ -110,16 +115,16 @@ def _on_levels(estimate: Array, known: Array) -> Array | None:
     """Round the estimate of an input that moves in steps, or return None for any other."""
     rows, levels = np.arange(len(known)), np.unique(estimate[known])
     changing = np.count_nonzero(np.diff(estimate[known])) / known.sum()
-    if changing > 0.4 and len(levels) <= min(_FEW_LEVELS, known.sum() / 4):
+    if changing > _LIVELY and len(levels) <= min(_FEW_LEVELS, known.sum() / 4):
         return np.where(known, estimate, levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, estimate)])
-    if changing > 0.7:
+    if changing > _CONTINUOUS:
         return None
-    # Levels last long, so a gap holds at most one step. Where the outputs do not tell its place, it comes late.
+    # Levels last long, so a gap holds at most one step.
     last = np.maximum.accumulate(np.where(known, rows, 0))
     following = np.minimum.accumulate(np.where(known, rows, len(rows))[::-1])[::-1]
     before, after = estimate[last], estimate[following]
     share = np.clip((estimate - before) / np.where(after != before, after - before, np.inf), 0, 1)
-    return np.where(following - rows <= np.bincount(last, share)[last] + 0.35, after, before)
+    return np.where(following - rows <= np.bincount(last, share)[last] + _LATE, after, before)
 
 
 def _estimated(start: Array, unknown: Array, ny: int) -> Array:

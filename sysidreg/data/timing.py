@@ -1,6 +1,7 @@
 """The channels of a table on a regular grid, from one time column, several, or none."""
 
 from collections.abc import Iterator, Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def experiment_rows(frame: Any, taken: list[int]) -> Iterator[slice]:
 
 def without_stamps(y: Array, u: Array, start: float, Ts: float | None, held: bool) -> Grid:
     """Take the rows as evenly spaced. Where the outputs fill few of them, the row's number serves as the time."""
-    if any(map(is_sparse, y.T)) or (not held and any(map(is_sparse, u.T))):
+    if _fill_different_rows(y, u, held):
         grid = _aligned([start + (Ts or 1.0) * np.arange(len(y))] * (y.shape[1] + u.shape[1]), y, u, None, held)
         return grid if Ts or grid.step != 1 else grid._replace(step=0.0)
     u, notes = _held_between_values(u)
@@ -93,12 +94,11 @@ def with_stamps(
 ) -> Grid:
     """Place rows by the `times` of `channel_times`. `guessed` says that the user did not name the time column."""
     t, notes = times[0], []
+    # A row that is empty altogether is no sample: a channel with a time column of its own may end before the others.
     unstamped = np.zeros(len(t), dtype=bool)
-    for own, values in zip(times, np.hstack([y, u]).T if len(times) > 1 else [None], strict=True):
-        # A channel with a time column of its own may end before the others.
-        unstamped |= ~np.isfinite(own) & (True if values is None else ~np.isnan(values))
-    if len(times) == 1 and unstamped.any():
-        unstamped &= ~np.isnan(np.hstack([y, u])).all(axis=1)
+    for own, values in zip(cycle(times), [*y.T, *u.T]):
+        if not (stamped := np.isfinite(own)).all():
+            unstamped |= ~stamped & ~np.isnan(values)
     if unstamped.any():
         if not fill or np.isfinite(t).sum() < 2:
             raise ValueError(
@@ -108,7 +108,7 @@ def with_stamps(
         notes.append(f"{np.count_nonzero(unstamped)} row(s) without a time stamp were left out.")
     if len(times) == 1 and not (stamped := np.isfinite(t)).all():
         t, y, u = t[stamped], y[stamped], u[stamped]
-    if len(times) > 1 or (fill and (any(map(is_sparse, y.T)) or (not held and any(map(is_sparse, u.T))))):
+    if len(times) > 1 or (fill and _fill_different_rows(y, u, held)):
         grid = _aligned(times if len(times) > 1 else [t] * (y.shape[1] + u.shape[1]), y, u, Ts, held)
         return grid._replace(notes=notes + grid.notes)
 
@@ -121,6 +121,14 @@ def with_stamps(
         notes.append(f"{conflict}; pass time=False if they are wrong, or resample the record if they are right.")
         runs = [run._replace(t0=run.t0 * Ts / step) for run in runs]
     return Grid(Ts or step, runs, holding + placing + notes)
+
+
+def _fill_different_rows(y: Array, u: Array, held: bool) -> bool:
+    """Tell whether the rows are not the samples of all channels, even once sparse inputs are carried down."""
+    sparse = [values for values in u.T if is_sparse(values)]
+    # A logger may give each change of an input a row of its own, between those of the outputs.
+    apart = any(np.isnan(y[~np.isnan(values)]).all(axis=1).mean() > 0.5 for values in sparse)
+    return apart or any(map(is_sparse, y.T)) or bool(sparse and not held)
 
 
 def _held_between_values(u: Array) -> tuple[Array, list[str]]:

@@ -72,6 +72,11 @@ def test_an_input_with_empty_cells_is_held(read, rows):
         sr.iddata.from_frame(frame)
 
 
+def test_changes_of_an_input_in_rows_of_their_own(read):
+    parts = pd.DataFrame({"time": CHANGES - 0.3, "u": U[CHANGES]}), pd.DataFrame({"time": K, "y": Y})
+    assert_whole(read(pd.concat(parts).sort_values("time"), "different time stamps", missing="fill"))
+
+
 def test_an_input_with_a_long_outage_is_not_held(read):
     frame = pd.DataFrame({"time": K, "u": np.where((K > 200) & (K < 1000), np.nan, U), "y": Y})
     assert [len(part) for part in read(frame, missing="fill").experiments] == [201, 200]

@@ -193,7 +193,10 @@ def _ends_with_sums(frame: Any) -> bool:
         last, others = values[-1], values[:-1]
         # A sum that lies among the samples could be one of them.
         if not np.fmin.reduce(others) <= last <= np.fmax.reduce(others):
-            sums += bool(abs(np.nansum(others) - last) <= _SUM_ROUNDING * abs(last) and np.count_nonzero(others) > 1)
+            sums += bool(
+                abs(others.sum(where=np.isfinite(others)) - last) <= _SUM_ROUNDING * abs(last)
+                and np.count_nonzero(others) > 1
+            )
     return sums > 0 and 2 * sums >= len(columns)
 
 

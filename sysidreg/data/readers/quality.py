@@ -119,11 +119,12 @@ def _sentinel(values: Array) -> float | None:
         if not len(values := values[np.isfinite(values)]):
             return None
         ends = values.min(), values.max()
+    coded = [end for end in ends if end in _CODES or re.fullmatch(r"-?9{3,}(\.9+)?", f"{end:.7g}")]
     for end, far in zip(ends, (_FAR_BELOW, _FAR_ABOVE), strict=True):
         if abs(end) >= _HUGE:
             return float(end)
-        if end in _CODES or re.fullmatch(r"-?9{3,}(\.9+)?", f"{end:.7g}"):
-            rest = values[values != end]
-            if len(rest) and 0 < far * np.ptp(rest) < np.abs(rest - end).min():
-                return float(end)
+        # A logger may have one code for each end of its range, so neither counts among the other values.
+        rest = values[~np.isin(values, coded)] if end in coded else values[:0]
+        if len(rest) and 0 < far * np.ptp(rest) < np.abs(rest - end).min():
+            return float(end)
     return None

@@ -89,7 +89,7 @@ def read_fields(body: str, separator: str, fields: int, decimal: str | None, **o
             sep=separator,
             names=range(fields),
             decimal="." if separator == "," else decimal or ".",
-            skipinitialspace=True,
+            skipinitialspace=" " in body,
             keep_default_na=False,
             na_values=[""],
             low_memory=False,

@@ -31,6 +31,11 @@ def test_a_sentinel_is_a_missing_value(code):
     assert read({"y": np.where(BAD, code, Y)}, missing_values=False).y[100, 0] == code
 
 
+def test_a_code_for_each_end_of_the_range():
+    with pytest.raises(ValueError, match=r"holds -9999.*sample 9.*holds 9999.*sample 99"):
+        read({"y": np.select([K == 9, K == 99], [-9999, 9999], Y)})
+
+
 @pytest.mark.parametrize("values", [999 * U / 50, np.where(BAD, 9999, 100 * Y), np.where(BAD, -999, 30 * Y - 900)])
 def test_nines_among_or_near_the_other_values_are_measurements(values):
     assert_array_equal(read({"y": values}).y[:, 0], values)
