@@ -1,15 +1,19 @@
 """Numbers and tables as text for a terminal, and as HTML for Jupyter and reports."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-# While `text_as_html` runs: the text of each table that was laid out, with its HTML.
-_tables: ContextVar[dict[str, str] | None] = ContextVar("tables", default=None)
 _CELL = 'style="text-align: left; vertical-align: top"'
+
+
+class Table(NamedTuple):
+    """Rows under a header, before they are laid out as text or as HTML."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
 
 
 def format_value(value: Any) -> str:
@@ -30,10 +34,7 @@ def format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     """Lay out rows under a header, in aligned columns."""
     cells = [list(header), *([format_value(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    text = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    if (tables := _tables.get()) is not None:
-        tables[text] = html_table(header, rows)
-    return text
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def html_table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -55,25 +56,17 @@ def html_text(text: str) -> str:
     return f'<pre style="white-space: pre-wrap">{escape(text)}</pre>' if text else ""
 
 
-def text_as_html(value: Any) -> str:
-    """Return ``str(value)`` as HTML, in which whatever `format_table` laid out is a real table.
-
-    So a result describes itself once, for the terminal and the notebook.
-    """
-    return tables_as_html(lambda: str(value))
+def as_text(blocks: Iterable[str | Table]) -> str:
+    return "\n".join(block if isinstance(block, str) else format_table(*block) for block in blocks)
 
 
-def tables_as_html(write: Callable[[], str]) -> str:
-    """Do the same for the text that `write` returns."""
-    tables: dict[str, str] = {}
-    token = _tables.set(tables)
-    try:
-        rest = write()
-    finally:
-        _tables.reset(token)
-    parts = []
-    for text, table in tables.items():
-        if text in rest:
-            before, _, rest = rest.partition(text)
-            parts += [html_text(before), table]
-    return "".join([*parts, html_text(rest)])
+def as_html(blocks: Iterable[str | Table]) -> str:
+    """Return lines of text and tables as HTML. Lines that follow each other stay together."""
+    parts, lines = [], list[str]()
+    for block in blocks:
+        if isinstance(block, str):
+            lines.append(block)
+        else:
+            parts += [html_text("\n".join(lines)), html_table(*block)]
+            lines = []
+    return "".join([*parts, html_text("\n".join(lines))])

@@ -1,10 +1,11 @@
 """Immutability for data and models."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from .display import text_as_html
+from .display import Table, as_html, as_text, html_text
 
 
 class Frozen:
@@ -36,7 +37,20 @@ class Frozen:
         self._assign(**fields)
 
     def _repr_html_(self) -> str:
-        return text_as_html(self)
+        return html_text(str(self))
+
+
+class Tabulated(Frozen):
+    """A result that describes itself once, in lines and tables, for the terminal and the notebook."""
+
+    def _blocks(self) -> Sequence[str | Table]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return as_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._blocks())
 
 
 def _lock(value: Any) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..checks import Array, warn, whole_number
 from ..data.record import iddata, require_iddata
-from ..display import format_table
-from ..frozen import Frozen
+from ..display import Table
+from ..frozen import Tabulated
 from ..models.base import Model
 from ..models.linear import as_linear
 from ..models.scoring import fit_kind, score
@@ -19,7 +19,7 @@ from ..plots.signals import plot_comparison
 from .iosystem import IOSystem
 
 
-class Comparison(Frozen):
+class Comparison(Tabulated):
     """The result of `compare`.
 
     Attributes
@@ -56,7 +56,7 @@ class Comparison(Frozen):
         experiments = [(part.t, part.y, [run.y for run in runs]) for part, *runs in parts]
         return plot_comparison(experiments, self.skipped, self.names, self.fit, self.fit_kind, self.data, ax)
 
-    def __repr__(self) -> str:
+    def _blocks(self) -> list[str | Table]:
         header = ["model", *(f"fit {name} [%]" for name in self.data.output_names)]
         rows = [
             [name, *(f"{fit:.2f}" if fit > -1e4 else "diverged" for fit in fits)]
@@ -65,7 +65,7 @@ class Comparison(Frozen):
         end = sum(self.skipped_at_end)
         scored = f"{self.fit_kind.capitalize()} on {len(self.data) - sum(self.skipped) - end} samples, {self.start}."
         scored += f" The last {end} are left out, since negative lags need later inputs." if end else ""
-        return "\n".join([format_table(header, rows), scored, *self._hints])
+        return [Table(header, rows), scored, *self._hints]
 
 
 def compare(data: iddata, *models: Any, k: int | float | None = None, names: Sequence[str] | None = None) -> Comparison:

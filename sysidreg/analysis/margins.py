@@ -9,9 +9,9 @@ import numpy as np
 from scipy import optimize
 
 from ..checks import Array
-from ..display import format_table
+from ..display import Table
 from ..fir.model import FIR
-from ..frozen import Frozen
+from ..frozen import Tabulated
 from ..models.linear import LinearModel, as_linear, feedback
 from ..models.responses import standard_deviations
 from ..parallel import parallel_map
@@ -41,7 +41,7 @@ class Margins(NamedTuple):
     gain_crossover: float
 
 
-class MarginSpread(Frozen):
+class MarginSpread(Tabulated):
     """The result of `margin_spread`.
 
     Attributes
@@ -76,11 +76,11 @@ class MarginSpread(Frozen):
         """Draw histograms of the gain and the phase margin on `ax`, two axes or new ones."""
         return plot_margin_spread(self.gain, self.phase, self.nominal.gain, self.nominal.phase, ax)
 
-    def __repr__(self) -> str:
+    def _blocks(self) -> list[str | Table]:
         names = ["gain margin", "phase margin [deg]", "phase crossover", "gain crossover"]
         rows = list(zip(names, self.nominal, *self.interval(), strict=True))
-        table = format_table(["", "nominal", "2.5 %", "97.5 %"], rows)
-        return f"{table}\n{self.stable.sum()} of {len(self.stable)} sampled loops are stable."
+        table = Table(["", "nominal", "2.5 %", "97.5 %"], rows)
+        return [table, f"{self.stable.sum()} of {len(self.stable)} sampled loops are stable."]
 
 
 @single_blas_thread()

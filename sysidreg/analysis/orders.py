@@ -10,9 +10,9 @@ import numpy as np
 
 from ..checks import Array, held_warnings, one_of, warn, whole_number
 from ..data.record import iddata, merge, require_iddata
-from ..display import format_table, format_value
+from ..display import Table, format_value
 from ..fir.model import FIR
-from ..frozen import Frozen
+from ..frozen import Tabulated
 from ..models.base import Model
 from ..models.report import Report
 from ..models.scoring import fit_kind, fit_percent, prediction_memory, spared_samples
@@ -36,7 +36,7 @@ class _Candidate(NamedTuple):
     refusal: ValueError | None = None
 
 
-class CrossValidation(Frozen):
+class CrossValidation(Tabulated):
     """The result of `crossvalidate`.
 
     Attributes
@@ -54,12 +54,12 @@ class CrossValidation(Frozen):
     rmse: Array
     fold_rmse: Array
 
-    def __repr__(self) -> str:
+    def _blocks(self) -> list[str | Table]:
         rows = list(zip(self.output_names, self.fit, self.rmse, self.fold_rmse.T, strict=True))
-        return format_table(["output", f"fit [%], {self.fit_kind}", "rmse", "rmse of each fold"], rows)
+        return [Table(["output", f"fit [%], {self.fit_kind}", "rmse", "rmse of each fold"], rows)]
 
 
-class OrderSearch(Frozen):
+class OrderSearch(Tabulated):
     """The result of `select_order`. The candidates are sorted, the best first.
 
     Attributes
@@ -100,7 +100,7 @@ class OrderSearch(Frozen):
         scores, relative = self.scores[self.criterion], self.criterion in INFORMATION_CRITERIA
         return plot_order_search(self.parameters, scores, self.criterion.upper(), relative, best, ax)
 
-    def __repr__(self) -> str:
+    def _blocks(self) -> list[str | Table]:
         shown = list(dict.fromkeys([self.criterion, *INFORMATION_CRITERIA]))
 
         def score(name: str, index: int) -> str:
@@ -111,8 +111,8 @@ class OrderSearch(Frozen):
             [*orders.values(), self.parameters[index], *(score(name, index) for name in shown)]
             for index, orders in enumerate(self.candidates[:_SHOWN_CANDIDATES])
         ]
-        table = format_table([*self.orders, "parameters", *shown], rows)
-        return f"{table}\nThe best {len(rows)} of {len(self.candidates)} candidates by {self.criterion}."
+        table = Table([*self.orders, "parameters", *shown], rows)
+        return [table, f"The best {len(rows)} of {len(self.candidates)} candidates by {self.criterion}."]
 
 
 def crossvalidate(

@@ -8,8 +8,8 @@ from scipy import signal, special
 
 from ..checks import Array, held_warnings, whole_number
 from ..data.record import iddata, merge, require_iddata
-from ..display import format_table
-from ..frozen import Frozen
+from ..display import Table
+from ..frozen import Tabulated
 from ..models.responses import standard_deviations
 from ..models.scoring import prediction_memory, spared_at_end, spared_samples
 from ..plots.validation import Stems, plot_residuals
@@ -21,7 +21,7 @@ from .compare import as_model
 _DEPENDENT = 1e-9
 
 
-class Residuals(Frozen):
+class Residuals(Tabulated):
     """The result of `resid`.
 
     Attributes
@@ -83,12 +83,13 @@ class Residuals(Frozen):
             panels.append(row)
         return plot_residuals(panels, self.errors.output_names, self.confidence, ax)
 
-    def __repr__(self) -> str:
+    def _blocks(self) -> list[str | Table]:
         names = np.array(self.errors.input_names)
         header = ["errors of", "white", *(f"independent of {name}" for name in names)]
         chances = np.column_stack([self.p_white, self.p_independent])
         rows = [[name, *map(self._answer, row)] for name, row in zip(self.errors.output_names, chances, strict=True)]
-        constant, lines = np.isnan(self.p_independent).any(axis=0), [format_table(header, rows)]
+        constant = np.isnan(self.p_independent).any(axis=0)
+        lines: list[str | Table] = [Table(header, rows)]
         if self._fails(self.p_independent):
             lines.append("The model misses part of an input's effect, or the record was taken under feedback.")
         elif self._fails(self.p_white):
@@ -100,7 +101,7 @@ class Residuals(Frozen):
             lines.append(f"The response to {', '.join(names[constant])} is not testable, since the input is constant.")
         if reacting := [name for name, p in zip(names, self.p_open_loop.T, strict=True) if self._fails(p)]:
             lines.append(f"The errors predict later values of {', '.join(reacting)}, which points to feedback.")
-        return "\n".join(lines)
+        return lines
 
     def _fails(self, chances: Array) -> bool:
         return bool(np.any(chances <= 1 - self.confidence))

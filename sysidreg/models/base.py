@@ -10,7 +10,7 @@ import numpy as np
 from ..checks import Array, one_of, sample_time, warn, whole_number
 from ..data.record import iddata, require_iddata
 from ..data.signals import as_matrix, channel_levels, channel_names, channel_units, require_finite, same_sample_time
-from ..display import html_table, text_as_html
+from ..display import html_table, html_text
 from . import storage
 from .fields import FieldCheck
 from .report import Report
@@ -188,7 +188,7 @@ class Model(storage.Storable, ABC):
         columns = {title: self.report[name] for name, title in titles.items() if name in self.report}
         columns = {"output": self.output_names, "unit": self.output_units, "offset": self.offset, **columns}
         rows = zip(*(np.broadcast_to(column, self.ny) for column in columns.values()), strict=True)
-        return text_as_html(self) + html_table(list(columns), rows)
+        return html_text(str(self)) + html_table(list(columns), rows)
 
     @abstractmethod
     def _structure(self) -> str:

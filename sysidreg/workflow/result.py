@@ -12,8 +12,8 @@ from ..analysis.advice import Advice
 from ..analysis.compare import Comparison
 from ..checks import Array, one_of
 from ..data.record import iddata
-from ..display import format_table, html_text, tables_as_html
-from ..frozen import Frozen
+from ..display import Table, as_html, html_text
+from ..frozen import Tabulated
 from ..models.base import Model
 from ..models.report import Report
 from . import page
@@ -23,7 +23,7 @@ from .ranking import select
 _PLOTTED = 3
 
 
-class Identification(Frozen):
+class Identification(Tabulated):
     """The result of `identify`. Models are sorted from the least error on; ``result["oe"]`` picks one by its name.
 
     Attributes
@@ -117,7 +117,7 @@ class Identification(Frozen):
         setup = reading or "# data is the iddata that was passed to sr.identify."
         models = dict(zip(self.names, self.models, strict=True))
         sections = {
-            "Comparison": [tables_as_html(self._ranking), page.image(self.plot, "Measured and simulated outputs")],
+            "Comparison": [as_html(self._ranking()), page.image(self.plot, "Measured and simulated outputs")],
             "Model": [self.best._repr_html_(), page.details("What the estimator chose", self.best.report)],
             "Responses": page.responses_section(models, self.best_name, self.train),
             "Residuals": page.residuals_section(self.test, self.best),
@@ -138,27 +138,27 @@ class Identification(Frozen):
             text += f" It is simpler than {self.names[0]}, and these data cannot tell the two apart."
         return text
 
-    def __repr__(self) -> str:
+    def _blocks(self) -> list[str | Table]:
         lines = [textwrap.fill(text, 100, initial_indent="! ", subsequent_indent="  ") for text in self._problems()]
-        return "\n".join([*lines, *[""] * bool(lines), self._ranking()])
+        return [*lines, *[""] * bool(lines), *self._ranking()]
 
     def _problems(self) -> list[str]:
         return [f"{found.topic.capitalize()}: {found.text}" for found in self.advice.findings if found.is_problem]
 
-    def _ranking(self) -> str:
+    def _ranking(self) -> list[str | Table]:
         columns = self._columns()
         for name in list(columns)[1:-3]:
             columns[name] = [f"{fit:.2f}" if not fit < -1e4 else "diverged" for fit in columns[name]]
         columns["parameters"] = ["many" if np.isnan(count) else f"{count:.0f}" for count in self.parameters]
         scored = len(self.test) - sum(self.comparison.skipped)
-        lines = [
-            format_table(list(columns), list(zip(*columns.values(), strict=True))),
+        lines: list[str | Table] = [
+            Table(list(columns), list(zip(*columns.values(), strict=True))),
             f"Estimated on {len(self.train)} samples; free run on "
             f"{f'{scored} of the same' if self.test is self.train else f'{scored} others'}.",
         ]
         for reason in dict.fromkeys(self.left_out.values()):
             lines.append(f"Left out {', '.join(n for n, why in self.left_out.items() if why == reason)}: {reason}")
-        return "\n".join(lines)
+        return lines
 
     def _columns(self) -> dict[str, Any]:
         marks = ["as good" if k < self._equal else "" for k in range(len(self.models))]
