@@ -2,7 +2,7 @@
 
 Each record comes from a random stable plant with lags or a damped pair, in random units and at a random operating
 point. A model is wrong if its static gain or its step response is more than 25 % off. Estimators that take orders get
-those of the plant, and the delay that `delayest` finds.
+those of the plant, and the delay that `delayest` finds. A gray box is told of a short dead time, but not of a long one.
 
     python benchmarks/ordinary_records.py --estimators ssregest oe --kinds drift hum --seeds 100 150
 """
@@ -217,13 +217,14 @@ def case(kind, seed):
     return Case(data, process, y_unit / u_unit)
 
 
-def gray_box(case):
-    """The plant's equations without its dead time, with start values that are off by a factor of two."""
+def fit_gray_box(case):
+    """Fit the plant's equations, from start values that are off by a factor of two."""
 
     def plant(gain, time, zeta):
         return ct.tf(gain, [time**2, 2 * zeta * time, 1])
 
-    return sr.idgrey(plant, {"gain": case.gain / 2, "time": 2 * case.process.time * case.data.Ts, "zeta": 1.0})
+    box = sr.idgrey(plant, {"gain": case.gain / 2, "time": 2 * case.process.time * case.data.Ts, "zeta": 1.0})
+    return sr.greyest(case.data, box, delay=case.process.delay if case.process.delay < 4 else None)
 
 
 ESTIMATORS = {
@@ -231,7 +232,7 @@ ESTIMATORS = {
     "irpfir": lambda case: sr.irpfir(case.data),
     "ssregest": lambda case: sr.ssregest(case.data),
     "procest": lambda case: sr.procest(case.data, "P2DU" if case.process.zeta < 1 else "P2D"),
-    "greyest": lambda case: sr.greyest(case.data, gray_box(case)),
+    "greyest": fit_gray_box,
     "bj": lambda case: sr.bj(case.data, 2, 2, 2, 2, sr.delayest(case.data)),
     "armax": lambda case: sr.armax(case.data, 3, 3, 3, sr.delayest(case.data)),
     "oe": lambda case: sr.oe(case.data, 2, 2, sr.delayest(case.data)),

@@ -7,6 +7,8 @@ order misses the pulse response even from 100,000 samples. A FIR model has no su
 under a low-pass input they are useless. An output-error model or a kernel cures each fault on the same data.
 """
 
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 from common import parser, save
@@ -17,6 +19,8 @@ from sysidreg.plants.banks import Plant
 from sysidreg.plots.style import COLOURS
 
 options = parser(__doc__).parse_args()
+# `arx` warns of the very bias that this demo shows.
+warnings.filterwarnings("ignore", "The record shows", sr.IdentificationWarning)
 PLANT, TAPS, VARIANCES = Plant([0.1], [1, -0.9]), 81, (0.001, 0.01, 0.1)
 many, truth, rng = 10_000 if options.quick else 100_000, PLANT.taps(TAPS), np.random.default_rng(0)
 

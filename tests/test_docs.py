@@ -45,7 +45,8 @@ def reader(tmp_path, monkeypatch):
 
 
 def test_the_readme_example_shows_what_its_picture_says(reader):
-    names = run_examples(README, {})
+    with pytest.warns(sr.IdentificationWarning, match="misleads the criterion of arx"):
+        names = run_examples(README, {})
     assert Path("step.png").is_file()
     true = names["plant"].taps(30).cumsum()
     fir, arx = (names[name].step(30) for name in ("fir", "arx"))

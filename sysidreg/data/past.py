@@ -12,8 +12,8 @@ import numpy as np
 from ..checks import Array
 from .record import iddata, merge
 
-# A step, a pulse and a doublet have no more moves than this.
-_MOVES_OF_A_STEP_TEST = 3
+# A few steps, a doublet or a staircase have no more moves than this.
+_MOVES_OF_A_STEP_TEST = 8
 
 
 class Past(NamedTuple):
@@ -62,11 +62,13 @@ def known_inputs(part: iddata) -> float:
 def guessed_samples(part: iddata, memory: int) -> int:
     """Return how many first samples to leave out, up to a third, for a system that remembers `memory` inputs."""
     count = int(min(max(memory - known_inputs(part), 0), len(part) // 3))
-    if not count:
-        return 0
-    changes = np.abs(np.diff(part.u, axis=0))
-    # In a step test the first samples are the ones that matter.
-    return 0 if np.any(2 * changes[:count].sum(axis=0) > changes.sum(axis=0)) else count
+
+    def holds_most_moves(u: Array) -> bool:
+        changes = np.abs(np.diff(u, axis=0))
+        return bool(np.any(2 * changes[:count].sum(axis=0) > changes.sum(axis=0)))
+
+    # In a step test the first samples are the ones that matter. A lively input shows early that it is none.
+    return 0 if holds_most_moves(part.u[: 10 * count + 1]) and holds_most_moves(part.u) else count
 
 
 def is_step_test(part: iddata) -> bool:
@@ -74,6 +76,11 @@ def is_step_test(part: iddata) -> bool:
     # A lively input shows that in its first samples, which spares a pass over a long record.
     moves = (np.count_nonzero(np.diff(u, axis=0), axis=0).max(initial=0) for u in (part.u[:100], part.u))
     return all(count <= _MOVES_OF_A_STEP_TEST for count in moves)
+
+
+def has_moves(part: iddata) -> bool:
+    """Tell whether an input of an experiment changes after its first sample."""
+    return any(np.any(u != u[0]) for u in (part.u[:100], part.u))
 
 
 def longest_span(data: iddata) -> int:

@@ -164,7 +164,8 @@ class iddata(Record):
     def from_response(cls, response: Any, **options: Any) -> "iddata":
         """Take the signals of a python-control time response. Several traces become several experiments.
 
-        python-control lets the input of a continuous system ramp between samples: pass ``intersample="foh"``.
+        python-control lets the input of a continuous system ramp between samples. Where the response's states show
+        that, `intersample` is "foh".
         """
         return merge(*(cls(**(arguments | options)) for arguments in sources.response_arguments(response)))
 

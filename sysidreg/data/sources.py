@@ -16,7 +16,7 @@ from .readers.columns import ROLE_NAMES, column_numbers, filled_label, find_colu
 from .readers.quality import checked_numbers
 from .readers.stamps import TimeOptions
 from .readers.tags import side_by_side
-from .signals import require_finite
+from .signals import CHUNK, require_finite
 
 _FILL = "Pass missing='fill' to fill short gaps, cut at long ones, and hold inputs that are logged on change."
 
@@ -133,10 +133,31 @@ def response_arguments(response: Any) -> Iterator[dict[str, Any]]:
     # A response from the zero state has had no input before; from any other, the past is unknown.
     from_rest = response.x is not None and not np.any(response.x[..., 0])
     options = {"input_names": response.input_labels, "output_names": response.output_labels}
+    ramps = response.x is not None and _ramps(np.reshape(response.x, (len(response.x), y.shape[1], len(t))), u)
+    options["intersample"] = "foh" if ramps else "zoh"
     for trace in range(y.shape[1]):
         require_finite(y[:, trace].T, "output", response.output_labels)
         grid = regrid(t, y[:, trace].T, u[:, trace].T, None, held=True)
-        yield from grid_arguments(grid, options | {"past": 0.0 if from_rest else None})
+        # An input that ramped from zero to its first value would have moved the state already.
+        rested = from_rest and not (ramps and u[:, trace, 0].any())
+        yield from grid_arguments(grid, options | {"past": 0.0 if rested else None})
+
+
+def _ramps(x: Array, u: Array) -> bool:
+    """Tell whether the states follow the input of their own sample, as they do only if it ramped between samples.
+
+    A response does not say whether its system was continuous. Both arrays are (signals, traces, samples).
+    """
+    x, u = x[..., :CHUNK], u[..., :CHUNK]
+    signals = np.vstack([x, u])[..., :-1], u[..., 1:], x[..., 1:]
+    earlier, present, states = (z.reshape(len(z), z[:1].size).T for z in signals)
+    if len(states) <= 2 * earlier.shape[1] or not len(x) or not np.isfinite(x).all():
+        return False
+    left = []
+    for columns in (earlier, np.hstack([earlier, present])):
+        columns = columns / (np.linalg.norm(columns, axis=0) + 1e-300)
+        left.append(np.sum((states - columns @ np.linalg.lstsq(columns, states)[0]) ** 2, axis=0))
+    return bool(np.any(left[0] > 10 * left[1] + 1e-16 * np.sum(states**2, axis=0)))
 
 
 def _role(frame: Any, selection: Any, role: str) -> list[int]:

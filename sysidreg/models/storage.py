@@ -140,7 +140,9 @@ def _decode(value: Any, arrays: Callable[[str], Array]) -> Any:
 
 def _decode_model(entry: dict[str, Any], arrays: Callable[[str], Array]) -> Storable:
     kind = KINDS[entry["model"]]
-    model = kind._from_fields(**{name: _decode(entry["fields"][name], arrays) for name in kind._saved_fields()})
+    # A field that earlier files lack has its default on the class.
+    names = [name for name in kind._saved_fields() if name in entry["fields"] or not hasattr(kind, name)]
+    model = kind._from_fields(**{name: _decode(entry["fields"][name], arrays) for name in names})
     check = FieldCheck(model)
     for name in kind._saved_fields():
         check.plain(name, getattr(model, name))

@@ -1,19 +1,27 @@
 """What classical models share: parameters with a covariance, and a noise model."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import control as ct
 import numpy as np
 
 from ..checks import Array, warn, whole_number
+from ..data.past import excerpt, with_past
 from ..data.record import iddata
+from ..data.signals import same_sample_time
 from ..lti.realise import from_entries, from_fraction
 from ..lti.statespace import Realisation
 from ..models.fields import FieldCheck
 from ..models.linear import LinearModel
 from ..models.report import Report
+from ..models.scoring import fit_kind, score
+from ..structure.lagged import SAMPLES
+from .noise_model import with_autoregression
+from .plausibility import NOTABLE_ERROR
+from .search import Point
 
 # The step of the differences that carry the covariance over to a response, in standard deviations.
 _STEP = 1e-4
@@ -96,8 +104,8 @@ class Parametric(LinearModel):
         slopes = self._slopes(response)
         return np.stack(slopes, axis=-1) if slopes else np.zeros((self.ny, self.nu, size, 0))
 
-    def _conclude(self, data: iddata, method: str, squared_errors: Array, counts: Any, **entries: Any) -> None:
-        """Write the report of an estimate from its mean squared errors and parameter counts, and warn if unstable."""
+    def _conclude(self, data: iddata, method: str, counts: Any, k: float = math.inf, /, **entries: Any) -> None:
+        """Write the report, with the parameter `counts` and the fit `k` steps ahead, and warn of flaws."""
         poles = self.poles()
         growth = np.max(poles.real * (data.Ts or 1.0) if self.Ts == 0 else np.abs(poles) - 1, initial=-1.0)
         if growth > 1e-9:
@@ -106,17 +114,86 @@ class Parametric(LinearModel):
                 f"The {method} estimate is unstable, with a pole at {np.real_if_close(worst):.6g}, so its free run "
                 "diverges. If the plant is stable, try other orders or a longer record."
             )
-        outputs = np.concatenate([part.y for part in data.experiments])
-        variance = np.array([column.var() or np.inf for column in outputs.T])
+        fit = entries.pop("fit") if "fit" in entries else score(data, [self._replace(report=Report())], k).fit[0]
         report = Report(
             {"method": method, **entries},
             samples=len(data),
-            fit=100 * (1 - np.sqrt(squared_errors / variance)),
+            fit=fit,
+            fit_kind=fit_kind(k),
             effective_parameters=np.broadcast_to(counts, self.ny).astype(float),
             noise_variance=self.noise_variance,
             stable=bool(growth < -1e-9),
         )
         self._assign(report=report)
+        # `arx` must stay quick, and has a check of its own.
+        if report.stable and method != "arx":
+            self._warn_if_the_gain_is_open(data)
+
+    def _warn_if_the_gain_is_open(self, data: iddata) -> None:
+        """Warn of a static gain whose 95 % band is wider than a quarter of the output's largest response."""
+        parts = excerpt(data, SAMPLES // 4).experiments
+        moves = np.concatenate([with_past(part, 1)[1] for part in parts]).std(axis=0)
+        static = self._points(np.zeros(1))
+        gains, errors = self._at(static)[..., 0].real, np.linalg.norm(self._spread_at(static)[:, :, 0], axis=-1)
+        for i, name in enumerate(self.output_names):
+            size = max(*np.abs(gains[i]) * moves, *(part.y[:, i].std() for part in parts))
+            if errors[i, j := np.argmax(errors[i] * moves)] * moves[j] > NOTABLE_ERROR * size:
+                warn(
+                    f"The record does not settle the static gain from {self.input_names[j]!r} to {name!r}: it is "
+                    f"{gains[i, j]:.3g} with a standard error of {errors[i, j]:.2g}. Hold the input for longer, or "
+                    "record for longer."
+                )
+
+
+class WithOutputNoise(Parametric):
+    """A model whose noise adds to each output, and shares no parameter with the plant.
+
+    Attributes
+    ----------
+    noise_numerators, noise_polynomials : tuple of ndarray
+        For each output the C(q) and D(q) of its noise C(q) / D(q) e, in powers of q^-1. An empty tuple stands for 1.
+    """
+
+    noise_numerators: tuple[Array, ...] = ()
+    noise_polynomials: tuple[Array, ...] = ()
+    # The sample time of the noise model, which a continuous model has too.
+    _noise_Ts: float | None = None
+    _fields: ClassVar[tuple[str, ...]] = ("noise_numerators", "noise_polynomials", "_noise_Ts")
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        for name in ("noise_numerators", "noise_polynomials"):
+            for polynomial in check.entries(name, getattr(self, name), "ny" if getattr(self, name) else "0"):
+                check.array(name, polynomial, "*")
+                check.that(name, polynomial[:1].tolist() == [1])
+        check.that("_noise_Ts", self._noise_Ts is None or 0 < self._noise_Ts < math.inf)
+
+    def _noise_filters(self) -> list[tuple[Array, Array]]:
+        ones = (np.ones(1),) * self.ny
+        if self.Ts and self._noise_Ts and not same_sample_time(self.Ts, self._noise_Ts):
+            return list(zip(ones, ones, strict=True))
+        return list(zip(self.noise_numerators or ones, self.noise_polynomials or ones, strict=True))
+
+    def noise_model(self) -> ct.TransferFunction | ct.StateSpace:
+        """Return the monic filter H in y = G u + H e, at the sample time of the data. See also `noise_variance`."""
+        return Parametric.noise_model(self._replace(Ts=self._noise_Ts) if self.Ts == 0 and self._noise_Ts else self)
+
+
+def noise_fields(points: Sequence[Point], parameters: Sequence[int], Ts: float | None) -> dict[str, Any]:
+    """Return the fields of `WithOutputNoise`, from the fits that hold the outputs and their counts of parameters.
+
+    A predictor knows of no trend or hum, and meets misfit too, so its filter is fitted to all that a free run leaves.
+    """
+    filters, variances = [], []
+    for point, count in zip(points, parameters, strict=True):
+        inflation = point.noise_variance(count) / point.squared_error
+        for i, noise in enumerate(point.noise):
+            left = [own for own, piece in zip(point.disturbances, point.plain, strict=True) if piece.output == i]
+            predictor = with_autoregression(noise, left)
+            filters.append(predictor.filter)
+            variances.append(inflation[i] * np.mean(np.concatenate(list(map(predictor.whitened, left))) ** 2))
+    numerators, denominators = zip(*filters, strict=True)
+    fields = {"noise_numerators": numerators, "noise_polynomials": denominators, "_noise_Ts": Ts}
+    return fields | {"noise_variance": np.array(variances)}
 
 
 def in_powers_of_z(numerator: Array, denominator: Array) -> tuple[Array, Array]:

@@ -1,16 +1,21 @@
-"""The output-error fit of a model that is any function of its parameters, with a Jacobian by differences."""
+"""The fit of a model that is any function of its parameters, with a Jacobian by differences and a noise model."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cache, partial
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ..checks import Array
-from ..data.past import is_step_test, past_of
+from ..data.past import has_moves, is_step_test, past_of
 from ..data.record import iddata
 from ..regression.least_squares import triangle
-from .search import Piece, Point, minimise, rest_suffices
+from ..structure.dead_time import find_dead_times
+from .misfit import input_shapes
+from .noise_model import WHITE, NoiseModel
+from .plausibility import CLEARLY, rest_suffices, runs_better
+from .search import Noise, Piece, Point, minimise, with_noise_model
 
 # Coordinates are such that a step of one is a large change.
 _DIFFERENCE, _LONGEST_STEP = 1e-6, 1.5
@@ -36,10 +41,11 @@ class Run(NamedTuple):
     level: Array
     known: bool
     is_step_test: bool
+    has_moves: bool
 
 
 class Outcome(NamedTuple):
-    """The best point, and each output's offset and its slope per sample."""
+    """The best point, and each output's offset and its drift: the factors of k, k^2, ... at sample k, (terms, ny)."""
 
     point: Point
     at_rest: bool
@@ -52,10 +58,9 @@ class FreeRunFit:
 
     Parameters
     ----------
-    integrates : bool
-        Whether the system does. Its offset then takes up the integrator's state.
-    drifts : bool
-        Whether the input that holds the integrator still is unknown.
+    integrators : int
+        How many the system has in series. Its offset then takes up their state. Where the offset is estimated, so is
+        the input that holds them still.
     guessed : int
         How many inputs before a record matter other than through the state, as behind a dead time.
     held : collection of int
@@ -69,42 +74,75 @@ class FreeRunFit:
         bounds: tuple[Array, Array],
         offset: bool,
         *,
-        integrates: bool = False,
-        drifts: bool = False,
+        integrators: int = 0,
         guessed: int = 0,
         held: Collection[int] = (),
     ) -> None:
         self.system, self.bounds, self.offset, self.guessed = system, bounds, offset, guessed
-        self.integrates, self.drifts, self.held = integrates, drifts, held
+        self.integrates, self.drifts, self.held = integrators > 0, integrators * offset, held
         self.runs = list(map(run_of, data.experiments))
+        self._dead_times = cache(partial(find_dead_times, data))
         self.known = all(run.known for run in self.runs)
         self.rest_first = all(run.known or run.is_step_test for run in self.runs)
 
-    def search(self, x: Array, at_rest: bool | None = None) -> Point | None:
+    def search(self, x: Array, noise: Noise = (), at_rest: bool | None = None) -> Point | None:
         """Return the optimum next to `x`, from the start that suits the data unless `at_rest` names one."""
-        evaluate = partial(self.evaluate, at_rest=at_rest)
+        evaluate = partial(self.evaluate, noise=noise, at_rest=at_rest)
         start = evaluate(np.clip(x, *self.bounds))
         return start and minimise(evaluate, start, self.bounds, _LONGEST_STEP)
 
-    def conclude(self, point: Point) -> Outcome:
-        """Where the past is unknown, search on from the other kind of start, and keep what the data support."""
-        other = None if self.known else self.search(point.x, not self.rest_first)
+    def conclude(self, point: Point, starts: Callable[[Noise], Iterable[Array]]) -> Outcome:
+        """From an optimum under white noise, find the noise model and the kind of start that the data support.
+
+        A drift can lead a search far astray, so it is repeated from the `starts` that suit the noise model.
+        """
+        plain, point = point, self._with_noise(point, self.rest_first)
+        if point.is_whitened:
+            others = filter(None, (self.search(x, point.noise) for x in starts(point.noise)))
+            if (best := min(others, key=attrgetter("loss"), default=point)).loss < point.loss - 1:
+                point = self._with_noise(best, self.rest_first)
+            point = plain if not point.is_noise and runs_better(plain, point, CLEARLY) else point
+        other = None if self.known else self.search(point.x, point.noise, not self.rest_first)
         if other is None:
             return self._outcome(point, self.rest_first)
+        if self.rest_first and not point.is_noise:
+            # A transient may have led the fit from rest astray, or have passed for noise.
+            afresh = (self.search(x, (), False) for x in starts((WHITE,)))
+            other = min([other, *filter(None, afresh)], key=attrgetter("bic"))
+            other = self._with_noise(other, False) if point.is_whitened else other
         rest, free = (point, other) if self.rest_first else (other, point)
         at_rest = rest_suffices(rest, free, step_test=self.rest_first) or (self.rest_first and self._starts_far(free))
         return self._outcome(rest if at_rest else free, at_rest)
 
     def _starts_far(self, free: Point) -> bool:
         """Tell whether a free start lies much further from rest than the output ever moves, which only fits a drift."""
-        first, ny = self.offset + self.drifts, len(free.variance)
-        return not self.integrates and any(
-            np.abs(weights[first:] @ np.array(piece.nuisance[first:])).max()
-            > 2 * np.ptp(self.runs[index // ny].y[:, piece.output])
-            for index, (piece, weights) in enumerate(zip(free.pieces, free.coefficients, strict=True))
-        )
+        # Only an offset can cancel a transient that never fades, and an integrator's state is no transient.
+        if not self.offset or self.integrates:
+            return False
+        ny = len(free.variance)
+        for index, (piece, weights) in enumerate(zip(free.plain, free.coefficients, strict=True)):
+            states = slice(1, len(piece.nuisance))
+            transient = weights[states] @ np.reshape(piece.nuisance[states], (-1, len(piece.errors)))
+            if np.abs(transient).max() > 2 * np.ptp(self.runs[index // ny].y[:, piece.output]):
+                return True
+        return False
 
-    def evaluate(self, x: Array, at_rest: bool | None = None) -> Point | None:
+    def _with_noise(self, point: Point, at_rest: bool) -> Point:
+        return with_noise_model(partial(self.search, at_rest=at_rest), point, self._noise_beside_misfit)
+
+    def _noise_beside_misfit(self, point: Point, output: int) -> NoiseModel:
+        """Fit the noise to what no response to the inputs explains.
+
+        A structure that is too simple leaves smooth errors. Taken for noise, they would turn the fit to high
+        frequencies and cost it the gain.
+        """
+        if (plain := point.fitted_noise(output)).noise.is_white:
+            return plain.noise
+        delays, longest = self._dead_times(output), max(len(run.y) for run in self.runs)
+        shapes = [input_shapes(run.u - run.level, delays, longest, taps=0) for run in self.runs]
+        return min(plain, point.fitted_noise(output, shapes), key=attrgetter("loss")).noise
+
+    def evaluate(self, x: Array, noise: Noise = (), at_rest: bool | None = None) -> Point | None:
         system, at_rest = self.system(x), self.rest_first if at_rest is None else at_rest
         if system is None:
             return None
@@ -123,14 +161,14 @@ class FreeRunFit:
                     return None
                 slopes = cache(partial(_slopes, simulate, y, modes, neighbour, len(x)))
                 pieces += [self._piece(run, at_rest or run.known, i, y, modes, slopes) for i in range(y.shape[1])]
-        return Point(x, pieces, _RESOLUTION)
+        return Point(x, pieces, _RESOLUTION, noise)
 
     def _simulate(self, run: Run, at_rest: bool, system: Discrete) -> tuple[Array, Array]:
         """Return the outputs and the free responses on the rows that count."""
         lead = len(run.u) - len(run.y)
         rows = len(run.y) - (0 if at_rest else min(max(self.guessed - lead, 0), len(run.y) // 3))
         # An integrator that rested does not see the level of its input.
-        centre = run.level * self.drifts
+        centre = run.level * (self.drifts > 0)
         y = system.run(run.u - centre, run.level - centre)[-rows:]
         return y, np.zeros((*y.shape, 0)) if at_rest else system.modes(rows)
 
@@ -138,31 +176,35 @@ class FreeRunFit:
         self, run: Run, at_rest: bool, i: int, y: Array, modes: Array, slopes: Callable[[], list[tuple[Array, Array]]]
     ) -> Piece:
         measured, time = run.y[-len(y) :, i], np.arange(len(run.u) - len(y), len(run.u), dtype=float)
-        trend = [np.ones(len(y))] * self.offset + [time] * (self.drifts and not at_rest)
+        trend = [np.ones(len(y))] * self.offset + [time**power for power in range(1, 1 + self.drifts * (not at_rest))]
         states = _independent(trend, list(modes[:, i].T))
 
         def jacobian(weights: Array, _: Array) -> list[Array]:
             return [dy[:, i] + dmodes[:, i, states] @ weights[len(trend) :] for dy, dmodes in slopes()]
 
-        return Piece(i, float(measured @ measured), measured - y[:, i], [*trend, *modes[:, i, states].T], jacobian)
+        nuisance = [*trend, *modes[:, i, states].T]
+        return Piece(i, float(measured @ measured), measured - y[:, i], nuisance, jacobian, has_moves=run.has_moves)
 
     def _outcome(self, point: Point, at_rest: bool) -> Outcome:
         ny = len(point.variance)
-        offsets, drifts = np.zeros((2, len(point.pieces)))
-        for index, (piece, weights) in enumerate(zip(point.pieces, point.coefficients, strict=True)):
+        offsets, drifts = np.zeros(len(point.plain)), np.zeros((len(point.plain), self.drifts))
+        for index, (piece, weights) in enumerate(zip(point.plain, point.coefficients, strict=True)):
             errors = piece.errors
             if self.drifts and not (at_rest or self.runs[index // ny].known):
-                drifts[index], errors = weights[1], errors - weights[1] * piece.nuisance[1]
+                drifts[index] = weights[1 : 1 + self.drifts]
+                errors = errors - drifts[index] @ piece.nuisance[1 : 1 + self.drifts]
             if self.offset:
-                offsets[index] = errors.mean() if self.integrates else weights[0]
-        return Outcome(point, at_rest, offsets.reshape(-1, ny).mean(axis=0), drifts.reshape(-1, ny).mean(axis=0))
+                offsets[index] = errors.mean() if self.integrates else weights[0] + point.disturbances[index].mean()
+        drift = drifts.reshape(len(self.runs), ny, self.drifts).mean(axis=0).T
+        return Outcome(point, at_rest, offsets.reshape(-1, ny).mean(axis=0), drift)
 
 
 def run_of(part: iddata) -> Run:
     """Lead an experiment's inputs by its history, as far as that is worth the time."""
     longest = max(len(part), _LEAST_LEAD)
     past = past_of(part, longest if part.period and part.past is None else min(part.history, longest))
-    return Run(np.concatenate([past.u, part.u]), part.y, past.level, past.rested, is_step_test(part))
+    u = np.concatenate([past.u, part.u])
+    return Run(u, part.y, past.level, past.rested, is_step_test(part), has_moves(part))
 
 
 def _slopes(

@@ -1,21 +1,28 @@
-"""The output-error fit of a gray box."""
+"""The fit of a gray box."""
 
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array, flag, warn
+from ..checks import Array, flag, warn, whole_numbers
 from ..data.record import iddata, require_iddata
 from ..data.suitability import require_informative
 from ..lti.realise import from_control
 from ..lti.statespace import Realisation
 from ..models.base import labels_of
+from ..models.linear import idss
 from ..models.unmeasured import ignoring_filled
-from ..priors.idgrey import GreyBoxError, idgrey
+from ..priors.idgrey import GreyBoxError, idgrey, sampled_like
+from ..structure.dead_time import long_dead_times
 from ..threads import single_blas_thread
-from .free_run import FreeRunFit
+from .base import noise_fields
+from .free_run import FreeRunFit, Outcome
+from .plausibility import warn_if_drift_dominates
 from .search import Point
-from .state_space.base import StateSpaceEstimate, joined, matrix_fields
+from .state_space.base import StateSpaceEstimate, joined, matrix_fields, with_delays
 
 _SCATTERED_STARTS, _RESTARTS = 40, 3
 # Another optimum must be this much better, in -2 log likelihood, to replace the one next to the user's values.
@@ -25,18 +32,20 @@ _OPEN = 100.0
 
 
 class greyest(StateSpaceEstimate):
-    """Estimate the parameters of a gray box by minimising the error of its free run.
+    """Estimate the parameters of a gray box by minimising its output error, weighted by a noise model.
 
     The physical model is taken as exact; `irpfir` trusts it only as far as the data agree. The result is
-    continuous if the gray box is.
+    continuous if the gray box is, unless it holds a dead time.
 
     Parameters
     ----------
     data : iddata
     model : idgrey
         Its parameters are the start of the search, which keeps their bounds.
+    delay : int or sequence of int, optional
+        The samples of dead time at each input that the gray box leaves out. By default a long one is searched for.
     offset : bool
-        Estimate a constant on each output together with the parameters.
+        Estimate a constant on each output together with the parameters, and the input that holds an integrator still.
 
     Examples
     --------
@@ -53,57 +62,120 @@ class greyest(StateSpaceEstimate):
 
     @single_blas_thread()
     @ignoring_filled
-    def __init__(self, data: iddata, model: idgrey, *, offset: bool = True) -> None:
+    def __init__(self, data: iddata, model: idgrey, *, delay: Any = None, offset: bool = True) -> None:
         if not isinstance(model, idgrey):
             raise TypeError(f"model must be an idgrey, as in sr.idgrey(function, parameters), not {model!r}.")
         first = model.sampled(model.start, require_iddata(data))
         require_informative(data, 10 + len(model.free) + (len(first.A) + 1) * len(data.experiments))
 
-        def system(x: Array) -> _Sampled | None:
-            try:
-                with np.errstate(all="ignore"):
-                    matrices = model.sampled(x, data)
-            except GreyBoxError:
-                return None
-            return _Sampled(matrices) if np.isfinite(joined(matrices)).all() else None
-
-        integrates = bool(np.any(np.abs(np.linalg.eigvals(first.A) - 1) < 1e-7))
-        fit = FreeRunFit(data, system, (model.lower, model.upper), flag(offset, "offset"), integrates=integrates)
-        point, at_rest, offsets, _ = fit.conclude(_best_point(fit, model.start))
+        estimate = partial(_estimate, data, model, flag(offset, "offset"))
+        fit, outcome, delays = estimate(whole_numbers(0 if delay is None else delay, "delay", data.nu))
+        if delay is None and not outcome.point.is_noise:
+            fit, outcome, delays = _with_dead_time(data, estimate, _Estimate(fit, outcome, delays))
+        point = outcome.point
+        warn_if_drift_dominates(data, point, data.output_names)
         spread, open_spread = point.spread(), _open_directions(point, model.free)
-        system_at = model.system(**model.values(point.x))
-        slopes = np.tensordot(spread.T, _matrix_slopes(model, point.x), axes=1)
+
+        def matrices(x: Array) -> Realisation:
+            own = model.system(**model.values(np.clip(x, model.lower, model.upper)))
+            return with_delays(sampled_like(own, data), delays) if any(delays) else from_control(own)
+
+        slopes = np.tensordot(spread.T, _matrix_slopes(matrices, point.x, model.upper), axes=1)
         values = model.values(point.x)
+        is_continuous = model.system(**values).dt == 0 and not any(delays)
         rows = np.array([[name == free for free in model.free] for name in values]).reshape(len(values), -1)
         self._assign(
-            **(labels_of(data) | {"Ts": 0.0 if system_at.dt == 0 else data.Ts}),
-            **matrix_fields(from_control(system_at), [*slopes, *np.zeros((open_spread.shape[1], *slopes.shape[1:]))]),
-            offset=offsets,
+            **(labels_of(data) | {"Ts": 0.0 if is_continuous else data.Ts}),
+            **matrix_fields(matrices(point.x), [*slopes, *np.zeros((open_spread.shape[1], *slopes.shape[1:]))]),
+            **_levels(fit, outcome, model.sampled(point.x, data), data.Ts or 1.0),
+            **noise_fields([point], [spread.shape[1]], data.Ts),
             _names=tuple(values),
             _values=np.array(list(values.values())),
             spread=rows * model.slopes(point.x) @ np.hstack([spread, open_spread]),
-            noise_variance=point.noise_variance(spread.shape[1]),
         )
         self._conclude(
             data,
             "greyest",
-            point.squared_error,
             spread.shape[1] / data.ny + offset * len(data.experiments),
             parameters=self.parameters,
             parameters_std=self.parameters_std,
             at_bounds=[n for n, x, *ends in zip(model.free, point.x, *fit.bounds, strict=True) if x in ends],
-            start="at rest" if at_rest else "estimated",
+            delay=delays,
+            start="at rest" if outcome.at_rest else "estimated",
         )
 
 
 class _Sampled(NamedTuple):
     system: Realisation
+    delays: tuple[int, ...]
 
     def run(self, u: Array, level: Array) -> Array:
-        return self.system.simulate(u, self.system.rest_state(level))
+        late = [np.append(np.full(d, rest), z)[: len(z)] for z, rest, d in zip(u.T, level, self.delays, strict=True)]
+        return self.system.simulate(np.transpose(late), self.system.rest_state(level))
 
     def modes(self, count: int) -> Array:
         return self.system._observed(count)
+
+
+class _Estimate(NamedTuple):
+    fit: FreeRunFit
+    outcome: Outcome
+    delays: tuple[int, ...]
+
+    @property
+    def loss(self) -> float:
+        """BIC for each row, since the rows that reach into an unknown past are left out."""
+        point = self.outcome.point
+        return point.bic / len(np.concatenate(point.errors))
+
+
+def _estimate(
+    data: iddata, model: idgrey, offset: bool, delays: tuple[int, ...], near: Point | None = None
+) -> _Estimate:
+    """Fit the gray box behind these `delays`: afresh, or only from a point that is `near`."""
+
+    def system(x: Array) -> _Sampled | None:
+        try:
+            with np.errstate(all="ignore"):
+                matrices = model.sampled(x, data)
+        except GreyBoxError:
+            return None
+        return _Sampled(matrices, delays) if np.isfinite(joined(matrices)).all() else None
+
+    integrators = int(idss.from_coefficients(*model.sampled(model.start, data))._integrator_counts().max())
+    fit = FreeRunFit(data, system, (model.lower, model.upper), offset, integrators=integrators, guessed=max(delays))
+    point = (near and fit.search(near.x, near.noise)) or _best_point(fit, model.start)
+    return _Estimate(fit, fit.conclude(point, lambda _: [] if near else [model.start]), delays)
+
+
+def _with_dead_time(data: iddata, estimate: Callable[..., _Estimate], without: _Estimate) -> _Estimate:
+    """Put the record's dead times before the gray box, unless that explains them itself."""
+    delays = tuple(nk - 1 for nk in long_dead_times(data))
+    if not any(delays):
+        return without
+    best = estimate(delays)
+    # The gray box tells the start of the response better than the search for dead times can.
+    for j, step in itertools.product(np.flatnonzero(delays), (1, -1)):
+        while best.delays[j] + step >= 0:
+            moved = tuple(delay + step * (k == j) for k, delay in enumerate(best.delays))
+            if (other := estimate(moved, best.outcome.point)).loss >= best.loss:
+                break
+            best = other
+    return best if best.loss < without.loss - _CLEARLY_BETTER / len(data) else without
+
+
+def _levels(fit: FreeRunFit, outcome: Outcome, system: Realisation, Ts: float) -> dict[str, Any]:
+    """Return the offset and, with integrators, how the outputs drift under a constant input."""
+    if not fit.drifts:
+        return {"offset": outcome.offset}
+    terms, (ny, nu) = fit.drifts + 1, system.D.shape
+    runs = np.stack([system.simulate(np.tile(unit, (terms, 1)), system.rest_state(unit)) for unit in np.eye(nu)], -1)
+    by_input = np.linalg.solve(np.vander(np.arange(terms), increasing=True), runs.reshape(terms, -1))
+    by_input = by_input.reshape(terms, ny, nu)
+    # The fit counted the inputs from their first levels.
+    free = np.vstack([outcome.offset, outcome.drift]) - by_input @ np.mean([run.level for run in fit.runs], axis=0)
+    resting = np.dstack([by_input, np.vstack([np.zeros(ny), free[1:]])]) / Ts ** np.arange(terms)[:, None, None]
+    return {"offset": free[0], "_resting": resting}
 
 
 def _best_point(fit: FreeRunFit, start: Array) -> Point:
@@ -114,7 +186,7 @@ def _best_point(fit: FreeRunFit, start: Array) -> Point:
             "The free run of the gray box overflows at its start values. Start from a stable model; an unstable "
             "plant in a loop needs armax or arx."
         )
-    if len(start) and any(len(colour) > 1 for colour in best.colours):
+    if len(start) and best.is_coloured:
         # A fixed scatter, so that results repeat.
         scatter = np.random.default_rng(0).standard_normal((_SCATTERED_STARTS, len(start)))
         points = filter(None, (fit.evaluate(np.clip(start + step, *fit.bounds)) for step in scatter))
@@ -133,12 +205,8 @@ def _open_directions(point: Point, names: tuple[str, ...]) -> Array:
     return _OPEN * directions
 
 
-def _matrix_slopes(model: idgrey, x: Array) -> Array:
+def _matrix_slopes(matrices: Callable[[Array], Realisation], x: Array, upper: Array) -> Array:
     """Return the derivative of the joined matrices in each coordinate."""
-
-    def matrices(at: Array) -> Array:
-        return joined(from_control(model.system(**model.values(np.clip(at, model.lower, model.upper)))))
-
-    centre, steps = matrices(x), np.where(x + 1e-7 <= model.upper, 1e-7, -1e-7)
-    slopes = [(matrices(x + move) - centre) / step for move, step in zip(np.diag(steps), steps, strict=True)]
+    centre, steps = joined(matrices(x)), np.where(x + 1e-7 <= upper, 1e-7, -1e-7)
+    slopes = [(joined(matrices(x + move)) - centre) / step for move, step in zip(np.diag(steps), steps, strict=True)]
     return np.reshape(slopes, (len(x), *centre.shape))

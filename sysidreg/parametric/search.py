@@ -16,13 +16,21 @@ from ..checks import Array
 from ..deadline import check_deadline
 from ..regression.least_squares import back_substitute, filtered, regress, triangle
 from ..regression.noise import fit_autoregression
+from .noise_model import WHITE, Errors, NoiseFit, NoiseModel, fit_noise
 
 # Changes of the loss, on the scale of -2 log likelihood: what a step must promise, and what a damped one must gain.
 _TOLERANCE, _STALL = 1e-3, 0.05
 _MOST_ITERATIONS = 100
 # Errors below this share of an output's energy are rounding.
 _ROUNDING = 1e-27
+# Below this share of it, errors reflect the precision of a search and not the data.
+EXACT_FIT = 1e-18
+# How often the noise model is fitted anew, and what that must gain for another time to follow.
+_NOISE_ROUNDS, _NOISE_GAIN = 4, 5.0
 _DAMPINGS = np.append(0.0, np.geomspace(1e-24, 1e6, 121))[:, None]
+
+# A noise model for each output. Where it is empty, all noise is white.
+Noise = tuple[NoiseModel, ...]
 
 
 class Piece(NamedTuple):
@@ -38,6 +46,8 @@ class Piece(NamedTuple):
         Takes the nuisance coefficients and the remaining errors, and returns the prediction's derivatives.
     mixing : callable, optional
         Returns the matrix that combines those columns into the derivative in each parameter.
+    has_moves : bool
+        Whether an input moves after the first sample. If none does, a trend would be an integrator's response.
     """
 
     output: int
@@ -46,15 +56,31 @@ class Piece(NamedTuple):
     nuisance: list[Array]
     jacobian: Callable[[Array, Array], list[Array]]
     mixing: Callable[[], Array] | None = None
+    has_moves: bool = True
+
+    def under(self, noise: NoiseModel) -> "Piece":
+        """Return the piece whose errors are white if these are that `noise`. Its columns join the nuisance, last."""
+        if noise.is_white:
+            return self
+        errors, *nuisance = noise.whitened(np.array([self.errors, *self.nuisance, *noise.columns(len(self.errors))]))
+
+        def jacobian(weights: Array, left: Array) -> list[Array]:
+            columns = self.jacobian(weights[: len(self.nuisance)], left)
+            return list(noise.whitened(np.array(columns))) if columns else []
+
+        return self._replace(errors=errors, nuisance=nuisance, jacobian=jacobian)
 
 
 class Point:
     """The errors at the parameters `x`. `loss` is -2 log likelihood, each output having a variance of its own.
 
     `resolution` is the accuracy of the Jacobian: the data do not determine directions of a lower relative gain.
+    With a `noise` model for each output, `pieces` and `errors` are whitened, and `plain` holds the pieces as given.
     """
 
-    def __init__(self, x: Array, pieces: Sequence[Piece], resolution: float = 1e-11) -> None:
+    def __init__(self, x: Array, pieces: Sequence[Piece], resolution: float = 1e-11, noise: Noise = ()) -> None:
+        self.noise = noise or (WHITE,) * (max(piece.output for piece in pieces) + 1)
+        self.plain, pieces = pieces, [piece.under(self.noise[piece.output]) for piece in pieces]
         self.x, self.pieces, self.resolution = x, pieces, resolution
         self.coefficients = [regress(piece.nuisance, piece.errors) for piece in pieces]
         self.errors = [
@@ -69,6 +95,64 @@ class Point:
         self.squared_error = self.variance * self.freedom / rows
         self.power = np.bincount(outputs, [piece.energy for piece in pieces]) / rows
         self.loss = float(rows @ np.log(self.squared_error))
+
+    @property
+    def is_whitened(self) -> bool:
+        return not all(noise.is_white for noise in self.noise)
+
+    @property
+    def is_coloured(self) -> bool:
+        """Whether the errors are coloured still, and larger than rounding."""
+        sizes = zip(self.colours, self.squared_error, self.power, strict=True)
+        return any(len(colour) > 1 and error > EXACT_FIT * power for colour, error, power in sizes)
+
+    @property
+    def is_noise(self) -> bool:
+        """Whether the output errors are white beside a trend and hum, so that they hold no misfit."""
+        return not (any(noise.weights for noise in self.noise) or self.is_coloured)
+
+    @property
+    def noise_cost(self) -> float:
+        """What BIC adds to `loss` for the noise models."""
+        lengths = [[len(piece.errors) for piece in self.pieces if piece.output == i] for i in range(len(self.noise))]
+        return sum(noise.cost(own) for noise, own in zip(self.noise, lengths, strict=True) if not noise.is_white)
+
+    @property
+    def bic(self) -> float:
+        """The criterion by which fits of one structure under different noise models compare."""
+        return self.loss + self.noise_cost
+
+    def gain_over(self, other: "Point") -> float:
+        """Return by how much `bic` is lower than that of `other`, which may have left out other rows."""
+        rows = sum(len(piece.errors) for piece in self.pieces) / len(self.noise)
+        return float(rows * np.log(other.squared_error / self.squared_error).sum()) + other.noise_cost - self.noise_cost
+
+    @cached_property
+    def disturbances(self) -> list[Array]:
+        """The errors of the `plain` pieces, less their nuisance."""
+        return [
+            piece.errors - weights[: len(piece.nuisance)] @ np.reshape(piece.nuisance, (-1, len(piece.errors)))
+            for piece, weights in zip(self.plain, self.coefficients, strict=True)
+        ]
+
+    @property
+    def offsets(self) -> Array:
+        """For each piece, the weight of its last nuisance column, plus the mean of what a noise model took."""
+        triples = zip(self.plain, self.coefficients, self.disturbances, strict=True)
+        return np.array([w[: len(piece.nuisance)][-1:].sum() + self.is_whitened * e.mean() for piece, w, e in triples])
+
+    def fitted_noise(self, output: int, shapes: Sequence[Array] = ()) -> NoiseFit:
+        """Fit a noise model to one output's `disturbances`, less what a small change of the fit would take of them.
+
+        `shapes` holds further regressors for each experiment, in rows that end with it.
+        """
+        own, experiments = [k for k, piece in enumerate(self.plain) if piece.output == output], []
+        for number, k in enumerate(own):
+            piece, errors = self.plain[k], self.disturbances[k]
+            slopes = piece.jacobian(self.coefficients[k][: len(piece.nuisance)], errors)
+            further = shapes[number][:, -len(errors) :] if shapes else ()
+            experiments.append(Errors(errors, piece.nuisance, [*slopes, *further]))
+        return fit_noise(experiments, may_trend=any(self.plain[k].has_moves for k in own))
 
     @cached_property
     def columns(self) -> list[list[Array]]:
@@ -203,30 +287,16 @@ def _off_bounds(point: Point, lower: Array, upper: Array) -> Array:
     return np.where(errors @ jacobian > 0, point.x < upper, point.x > lower)
 
 
-def better_start(point: Point, at_rest: bool, other: Evaluate) -> Point | None:
-    """Take a fit from rest or from a free start, and return the one of the `other` kind if the data prefer that."""
-    rival = other(point.x)
-    if rival is None:
-        return None
-    if at_rest:
-        rival = minimise(other, rival)
-        return None if rest_suffices(point, rival, step_test=True) else rival
-    # The linearised optimum rules most records out without a search.
-    if not rest_suffices(rival, point, np.sum(rival.directions()[2] ** 2) + 5):
-        return None
-    rival = minimise(other, rival)
-    return rival if rest_suffices(rival, point) else None
-
-
-def rest_suffices(rest: Point, free: Point, expected_gain: float = 0.0, *, step_test: bool = False) -> bool:
-    """Tell whether the errors from rest exceed those from a free start by no more than chance.
-
-    A free start is never biased, but it can pass for part of a step response or for the offset. In a
-    `step_test` that costs so much that it needs far more evidence.
-    """
-    spent = float(np.sum(rest.freedom - free.freedom))
-    # Slowly varying errors, a misfit among them, fake a transient more easily than white ones.
-    memory = max(sum(e[1:] @ e[:-1] for e in free.errors) / (sum(e @ e for e in free.errors) + 1e-290), 0.0)
-    allowed = (spent + 3 * math.sqrt(2 * max(spent, 0)) + 20 * step_test) * (1 + memory) / (1 - memory)
-    share = 1 - expected_gain / rest.freedom.sum()
-    return bool(np.sum(share * rest.freedom * rest.variance / free.variance - free.freedom) <= allowed)
+def with_noise_model(
+    search: Callable[[Array, Noise], Point | None], point: Point, fit: Callable[[Point, int], NoiseModel] | None = None
+) -> Point:
+    """Fit the noise models and `search` on under them in turn, unless the errors are white as they are."""
+    for _ in range(0 if point.is_noise else _NOISE_ROUNDS):
+        outputs = range(len(point.noise))
+        noise = tuple(fit(point, i) if fit else point.fitted_noise(i).noise for i in outputs)
+        better = search(point.x, noise)
+        gain = point.bic - better.bic if better else 0.0
+        point = better if better and gain > 0 else point
+        if gain < _NOISE_GAIN:
+            break
+    return point

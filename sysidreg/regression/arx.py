@@ -9,9 +9,13 @@ from ..checks import Array
 from ..priors import Prior
 from .equation import Equation, Filters, Fitted, Segment, constant
 from .least_squares import lagged, triangle
+from .noise import fit_autoregression
 from .solver import Block, Regression, Solution
 from .statistics import Statistics, lagged_products
 from .tuning import tune
+
+# So many errors show whether they are coloured.
+_TESTED_ERRORS = 2000
 
 
 def least_squares(equation: Equation, segments: Sequence[Segment]) -> Fitted:
@@ -72,14 +76,16 @@ def _columns(equation: Equation, segment: Segment) -> list[Array]:
 def _fitted(
     equation: Equation, segments: Sequence[Segment], x: Array, unit_spread: Array, count: float, details: dict[str, Any]
 ) -> Fitted:
-    filters, constants, squares = equation.unpacked(x), [], 0.0
+    filters, constants, squares, samples = equation.unpacked(x), [], 0.0, []
     for segment in segments:
         errors = residuals(equation, filters, segment)
         level = errors.mean() * equation.offset
         errors -= level
         constants.append(constant(equation, filters, segment, level))
         squares += errors @ errors
+        samples.append(errors[: _TESTED_ERRORS // len(segments) + 100])
     rows, count = sum(segment.rows for segment in segments), count + equation.offset * len(segments)
     variance = squares / max(rows - count, 1)
     details = details | {"start": "at rest" if all(s.at_rest for s in segments) else "from measured samples"}
-    return Fitted(x, unit_spread * np.sqrt(variance), np.array(constants), squares / rows, variance, count, details)
+    spread, is_coloured = unit_spread * np.sqrt(variance), len(fit_autoregression(samples)) > 1
+    return Fitted(x, spread, np.array(constants), squares / rows, variance, count, details, is_coloured)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array
-from ..data.past import is_step_test, past_of
+from ..data.past import has_moves, is_step_test, past_of, with_past
 from ..data.record import iddata
 from .least_squares import monic
 
@@ -65,6 +65,7 @@ class Segment(NamedTuple):
     lead: int
     centre: Array
     at_rest: bool
+    has_moves: bool = True
 
     @property
     def rows(self) -> int:
@@ -80,7 +81,7 @@ class Segment(NamedTuple):
 
 
 class Fitted(NamedTuple):
-    """One output's estimate: packed coefficients, and the equation's constant in each experiment."""
+    """One output's estimate: packed coefficients, the equation's constant in each experiment, and its errors' kind."""
 
     x: Array
     spread: Array
@@ -89,6 +90,7 @@ class Fitted(NamedTuple):
     noise_variance: float
     effective_parameters: float
     details: dict[str, Any]
+    is_coloured: bool
 
 
 def segments(data: iddata, equation: Equation, assume_rest: bool = False) -> list[Segment]:
@@ -110,7 +112,7 @@ def segments(data: iddata, equation: Equation, assume_rest: bool = False) -> lis
             centre = signals.mean(axis=1) * equation.offset
         signals[:, padding:] -= centre[:, None]
         if padding + count - lead > (equation.offset if at_rest else unknowns):
-            found.append(Segment(signals, lead, centre, at_rest))
+            found.append(Segment(signals, lead, centre, at_rest, has_moves(part)))
     return found
 
 
@@ -119,7 +121,9 @@ def layouts(data: iddata, equation: Equation) -> tuple[list[Segment], list[Segme
     free, resting = segments(data, equation), segments(data, equation, assume_rest=True)
     if sum(segment.at_rest for segment in resting) <= sum(segment.at_rest for segment in free):
         return free, [], False
-    return (resting, free, True) if all(map(is_step_test, data.experiments)) else (free, resting, False)
+    # A slice that begins after the last move, such as a ring-down, is nothing but its free response.
+    rests_first = all(is_step_test(part) and np.ptp(with_past(part, 1)[1], axis=0).any() for part in data.experiments)
+    return (resting, free, True) if rests_first else (free, resting, False)
 
 
 def _rest_levels(part: iddata, equation: Equation, assume_rest: bool) -> Array | None:

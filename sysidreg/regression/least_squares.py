@@ -20,7 +20,7 @@ _PASSES = 4
 STABLE_RADIUS = 0.9999
 
 
-def triangle(columns: Sequence[Array]) -> Array:
+def triangle(columns: Sequence[Array] | Array) -> Array:
     """Return an upper triangle R with R'R = Z'Z: by Cholesky where that is accurate, and otherwise by QR."""
     size, parts = len(columns), list(chunks(0, len(columns[0]), _ROWS))
 

@@ -26,6 +26,8 @@ from .lagged import LAGS, LEAST_SHARE, SAMPLES, lag_bank, past_lags
 _WINDOW = 64
 # Picking a lag from many overfits more than BIC allows for, so each counts as this many parameters.
 _PARAMETERS_OF_A_SHAPE = 3
+# A delay of up to so many samples is as likely to be a slow start.
+_SHORT_DELAY = 3
 
 
 class _Experiment(NamedTuple):
@@ -82,14 +84,36 @@ def delayest(data: iddata, max_delay: int | None = None) -> Any:
     return int(delays[0, 0]) if delays.size == 1 else delays
 
 
-@single_blas_thread()
 def find_dead_times(data: iddata, output: int, limit: int | None = None) -> list[int]:
     """Return the delay nk from each input to one output, up to `limit`. An input without effect gets 1."""
-    limit = _default_limit(data) if limit is None else max(limit, 1)
-    data = excerpt(data[:, output], SAMPLES)
-    experiments = [_experiment(part, limit) for part in data.experiments if len(part) > LAGS]
-    if not experiments:
+    return [1 if delay is None else delay for delay in _evident_delays(data[:, output], limit)]
+
+
+@single_blas_thread()
+def long_dead_times(data: iddata, limit: int = 1000) -> list[int]:
+    """Return for each input the delay that all outputs share, or 1 where a few states could hold it as well."""
+    stretch = excerpt(data, SAMPLES // 16)
+
+    def answers_at_once(output: int, j: int) -> bool:
+        experiments = _experiments(stretch[:, output], LAGS)
+        fit = _Search(experiments, j, []).rough(range(LAGS + 1)) if experiments else None
+        return fit is not None and fit.explained > 0 and fit.delay <= _SHORT_DELAY
+
+    # Most plants do, which a short stretch shows at a fraction of the cost.
+    if all(any(answers_at_once(output, j) for output in range(data.ny)) for j in range(data.nu)):
         return [1] * data.nu
+    table = [_evident_delays(data[:, output], min(limit, _default_limit(data))) for output in range(data.ny)]
+    shared = (min((delay for delay in column if delay is not None), default=1) for column in zip(*table, strict=True))
+    return [delay if delay > _SHORT_DELAY else 1 for delay in shared]
+
+
+@single_blas_thread()
+def _evident_delays(data: iddata, limit: int | None) -> list[int | None]:
+    """Return the delays to the one output, and None for an input without evident effect."""
+    limit = _default_limit(data) if limit is None else max(limit, 1)
+    data = excerpt(data, SAMPLES)
+    if not (experiments := _experiments(data, limit)):
+        return [None] * data.nu
     delays = _delays(experiments, [range(limit + 1)] * data.nu)
     # An input that answers the output within the same sample looks like feedthrough.
     if 0 in delays and (fed_back := find_feedback(data)[0]).any():
@@ -101,12 +125,16 @@ def _default_limit(data: iddata) -> int:
     return max(min(longest_span(data), SAMPLES) // 2, 1)
 
 
-def _experiment(part: iddata, limit: int) -> _Experiment:
-    y, u = with_past(part, limit + max(min(part.history, len(part)), LAGS))
-    return _Experiment(y[:, 0] - y[0, 0], (u - u[0]).T, part)
+def _experiments(data: iddata, limit: int) -> list[_Experiment]:
+    """Lead each experiment that is long enough by the inputs that delays up to `limit` and slow lags reach."""
+    found = []
+    for part in (part for part in data.experiments if len(part) > LAGS):
+        y, u = with_past(part, limit + max(min(part.history, len(part)), LAGS))
+        found.append(_Experiment(y[:, 0] - y[0, 0], (u - u[0]).T, part))
+    return found
 
 
-def _delays(experiments: Sequence[_Experiment], ranges: Sequence[range]) -> list[int]:
+def _delays(experiments: Sequence[_Experiment], ranges: Sequence[range]) -> list[int | None]:
     """Search the inputs in turn, each beside the latest fits of the others."""
     found: dict[int, _Response] = {}
 
@@ -121,7 +149,7 @@ def _delays(experiments: Sequence[_Experiment], ranges: Sequence[range]) -> list
         earlier = range(delays.start, found[j].delay - LAGS)
         if earlier and (first := search(j, found[j]).best(earlier)).explained > LEAST_SHARE * found[j].explained:
             found[j] = first._replace(columns=list(map(np.vstack, zip(first.columns, found[j].columns, strict=True))))
-    return [found[j].delay if found[j].explained else 1 for j in range(len(ranges))]
+    return [found[j].delay if found[j].explained else None for j in range(len(ranges))]
 
 
 class _Search:

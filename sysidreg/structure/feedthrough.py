@@ -28,7 +28,7 @@ def find_feedthrough(data: iddata) -> Array:
 
     A controller that answers within the sample has the same effect, so see `find_feedback` too.
     """
-    data, powers = excerpt(data, SAMPLES), len(_POWERS)
+    data, powers = excerpt(data, SAMPLES // 4), len(_POWERS)
     longest = max(map(len, data.experiments))
     reach = max(min(2 * LAGS, len(data) // (10 * (powers * data.nu + 1)), longest // 4), 1)
     parts = [np.hstack([part.u, part.y]) for part in data.experiments if len(part) > reach]

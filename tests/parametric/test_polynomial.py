@@ -23,6 +23,8 @@ KINDS = {
     "armax": ((2, 2, 2), (C, A)),
     "bj": ((2, 2, 1, 2), (C, D)),
 }
+# For tests whose orders or criteria are wrong on purpose.
+may_mislead = pytest.mark.filterwarnings("ignore:The record (shows that|does not settle)")
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -95,6 +97,7 @@ def test_a_step_test_need_not_start_at_rest():
 
 
 @pytest.mark.parametrize("kind", ["arx", "oe"])
+@may_mislead
 def test_warns_of_an_input_that_cannot_determine_the_orders(kind):
     u = np.sin(0.3 * np.arange(400))
     y = lfilter(B, A, u) + np.random.default_rng(0).normal(0, 0.1, 400)
@@ -102,6 +105,7 @@ def test_warns_of_an_input_that_cannot_determine_the_orders(kind):
         getattr(sr, kind)(sr.iddata(y[200:], u[200:]), 4, 4)
 
 
+@may_mislead
 def test_arx_is_least_squares_on_the_complete_rows():
     data = record("oe")
     y, u = data.y[:, 0], data.u[:, 0]
@@ -169,6 +173,7 @@ def test_the_gradient_matches_differences(terms, at_rest):
 
 @pytest.mark.parametrize(("na", "nb", "nk"), list(itertools.product(range(4), range(4), (0, 1, 4))))
 @pytest.mark.filterwarnings("ignore:The arx estimate is unstable")
+@may_mislead
 def test_exports_follow_the_difference_equation(na, nb, nk):
     data = record("arx", 200).detrend()
     u = data.u[:40, 0]
@@ -186,6 +191,7 @@ def test_exports_follow_the_difference_equation(na, nb, nk):
 
 
 @pytest.mark.parametrize("orders", [(0, 0, 0), (0, 0, 2), (0, 2, 1), (2, 0, 1), (1, 1, 0)])
+@may_mislead
 def test_orders_may_be_zero(orders):
     data, (n, nb, nc) = record("armax"), orders
     for model in (sr.armax(data, n, nb, nc), sr.bj(data, nb, nc, n, n), sr.oe(data, nb, n)):
@@ -202,6 +208,7 @@ def coupled_record(N=2000, noise=0.1):
     return sr.iddata(y + np.array([3, -2]), u), a, b
 
 
+@may_mislead
 def test_outputs_may_drive_each_other():
     data, a, b = coupled_record()
     for model in (sr.arx(data, 1, 1), sr.armax(data, 1, 1, 1)):
@@ -243,11 +250,13 @@ def test_a_noise_model_makes_the_estimate_consistent_in_closed_loop(kind):
     model = estimate(kind, data)
     assert_allclose([*model.B, *poles_of(model)], [*B, *A], atol=0.02)
     assert model.dcgain() == pytest.approx(7.5, rel=0.04)
-    assert abs(sr.oe(data, 2, 2).dcgain() - 7.5) > 0.75
+    with pytest.warns(sr.IdentificationWarning, match=r"misleads the criterion of oe.*sr.bj\(data, 2, 2, 2, 2, 1\)"):
+        assert abs(sr.oe(data, 2, 2).dcgain() - 7.5) > 0.75
     assert sr.arx(data, 20, 20, kernel="TC").dcgain() == pytest.approx(7.5, rel=0.1)
 
 
 @pytest.mark.parametrize(("kind", "orders", "top"), [("arx", (1, 1), [1]), ("armax", (1, 1, 1), [1, 0.5])])
+@may_mislead
 def test_an_unstable_plant_is_found_reported_and_compared(kind, orders, top):
     a = [1, -1.5]
     data = closed_loop(a, [0, 1], (top, a), 1.2, 3000)
@@ -294,6 +303,18 @@ def test_experiments_keep_their_own_offsets_and_starts():
     data = sr.merge(*(sr.iddata(part.y + shift, part.u) for part, shift in zip(parts, (-4, 1, 3), strict=True)))
     for model in (sr.oe(data, 2, 2), sr.arx(data, 2, 2)):
         assert_allclose([*model.B, *poles_of(model), *model.offset], [*B, *A, 5], atol=1e-7)
+
+
+@each_kind
+@pytest.mark.parametrize("start", ["unknown", "history", "rest", "merged"])
+def test_compare_reproduces_the_reported_fit(kind, start):
+    whole, (u, e) = record(kind, 300), np.random.default_rng(1).standard_normal((2, 300))
+    rested = sr.iddata(lfilter(B, A, u) + 0.3 * lfilter(*KINDS[kind][1], e) + 5, u, past=0)
+    data = {"unknown": whole, "history": whole[1:], "rest": rested, "merged": sr.merge(whole, rested)}[start]
+    model = estimate(kind, data)
+    comparison = sr.compare(data, model, k=None if kind == "oe" else 1)
+    assert model.report.fit_kind == comparison.fit_kind
+    assert_allclose(model.report.fit, comparison.fit[0], rtol=1e-9)
 
 
 def test_prints_each_polynomial():

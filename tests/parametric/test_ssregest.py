@@ -58,7 +58,7 @@ def test_equals_oe_for_one_input_and_one_output():
 
 def test_the_gradient_matches_differences():
     structure = Modal(3, 2, (0, 3), True)
-    parts = [segments(two_by_two(80), Equation(0, (Term(3, range(5)),), 0, 0, True))] * 2
+    parts = segments(two_by_two(80), Equation(0, (Term(3, range(5)),), 0, 0, True))
     x = np.random.default_rng(0).uniform(-0.4, 0.4, 3 + 6 + 6 + 2)
     point = structure.evaluate(parts, x)
     jacobian, errors, _ = point.linearised

@@ -105,7 +105,8 @@ def test_an_order_search_ends_at_a_new_warning(data):
     def cautious(data, nb, nf):
         if nf > 1:
             warn("Undetermined.")
-        return sr.oe(data, nb, nf)
+        with held_warnings():
+            return sr.oe(data, nb, nf)
 
     # Without the delay, BIC alone needs a higher order.
     assert Candidate("oe", sr.oe, 0, {}, ("nb", "nf")).estimate(data)[0].arguments["nf"] > 1

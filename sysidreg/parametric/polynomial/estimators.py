@@ -1,5 +1,6 @@
 """The polynomial estimators: ARX, output error, ARMAX and Box-Jenkins."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,16 +9,20 @@ import numpy as np
 from scipy import linalg
 
 from ...checks import Array, flag, one_of, warn, whole_number
+from ...data.past import guessed_samples
 from ...data.record import iddata, require_iddata
 from ...data.suitability import require_informative
 from ...models.base import labels_of
+from ...models.scoring import fit_percent
 from ...models.unmeasured import ignoring_filled
 from ...priors import as_prior, as_priors
 from ...regression.arx import least_squares, regularized
 from ...regression.equation import Equation, Fitted, Term, segments
 from ...threads import single_blas_thread
+from ..misfit import step_errors
+from ..plausibility import NOTABLE_ERROR
+from .fit import fit_equation
 from .idpoly import Polynomials, idpoly, polynomial_fields
-from .prediction_error import fit_equation
 
 # For one output. Time grows with their cube.
 _MOST_LINEAR_PARAMETERS, _MOST_SEARCHED_PARAMETERS = 4000, 400
@@ -224,12 +229,40 @@ def _estimate(
     model._conclude(
         data,
         next(kind.__name__ for kind in (arx, oe, armax, bj) if isinstance(model, kind)),
-        np.array([fitted.squared_error for fitted in fits]),
         [fitted.effective_parameters for fitted in fits],
+        math.inf if isinstance(model, oe) else 1,
         **{name: tables[name].item() if tables[name].size == 1 else tables[name] for name in orders},
         **entries,
+        **(_least_squares_fit(data, equations, fits) if isinstance(model, arx) else {}),
         outputs={name: fitted.details for name, fitted in zip(data.output_names, fits, strict=True)},
     )
+    if model.report.stable and any(fitted.is_coloured for fitted in fits):
+        _warn_if_the_criterion_misleads(model, data, tables)
+
+
+def _least_squares_fit(data: iddata, equations: Sequence[Equation], fits: Sequence[Fitted]) -> dict[str, Array]:
+    """Return the report's fit without another pass over the record, where `compare` would find the same errors."""
+    (part, *others), (reach, *reaches) = data.experiments, {equation.reach for equation in equations}
+    skipped = max(reach - part.history, 0)
+    is_at_rest = any(fitted.details["start"] == "at rest" for fitted in fits)
+    if others or reaches or is_at_rest or guessed_samples(part, reach) != skipped or not equations[0].terms:
+        return {}
+    return {"fit": fit_percent(np.sqrt([fitted.squared_error for fitted in fits]), part.y[skipped:])}
+
+
+def _warn_if_the_criterion_misleads(model: idpoly, data: iddata, tables: dict[str, Array]) -> None:
+    """Each structure assumes one kind of noise. Say where the record shows that this costs it the response."""
+    remedy = "sr.ssregest(data), which models the disturbance and chooses its order"
+    if not isinstance(model, bj):
+        order, nk = max(tables["na"].max(), tables["nf"].max(), 1), np.squeeze(tables["nk"]).tolist()
+        remedy += f", or sr.bj(data, {order}, 2, 2, {order}, {tables['nk'].tolist() if data.ny > 1 else nk})"
+    for name, (error, noise) in zip(data.output_names, step_errors(model, data, tables["nk"]), strict=False):
+        if error > NOTABLE_ERROR:
+            cause = "a drift" if noise.drifts else "the kind of noise, or too low an order,"
+            warn(
+                f"The record shows that the step response of {name!r} is off by about {100 * error:.0f} %: {cause} "
+                f"misleads the criterion of {model.report.method}. Use {remedy}."
+            )
 
 
 def _order_tables(orders: dict[str, Any], ny: int, nu: int) -> dict[str, Array]:

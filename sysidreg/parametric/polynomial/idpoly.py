@@ -82,8 +82,8 @@ class idpoly(Parametric):
         C: Any = None,
         D: Any = None,
         F: Any = None,
-        Ts: float | None = None,
         *,
+        Ts: float | None = None,
         noise_variance: Any = 0.0,
         **labels: Any,
     ) -> Self:
@@ -179,6 +179,22 @@ class idpoly(Parametric):
             return np.moveaxis(np.linalg.solve(a, b / f), 0, -1)
         except np.linalg.LinAlgError:
             return super()._at(points)
+
+    def _spread_at(self, points: Array) -> Array:
+        if self._coupled:
+            return super()._spread_at(points)
+        # With G = B / (A F), a change is dB / (A F) - G (dA / A + dF / F).
+        moves = np.zeros((len(self._all.flat()), self.spread.shape[1]))
+        moves[self._places] = self.spread
+        (A, B, _, _, F), places, own = self._all, self._all.filled(np.arange(len(moves))), np.arange(self.ny)
+
+        def evaluated(polynomials: Array, at: Array) -> tuple[Array, Array]:
+            powers = np.vander(1 / points, polynomials.shape[-1], increasing=True)
+            return (polynomials @ powers.T)[..., None], powers @ moves[at]
+
+        a, da = evaluated(A[own, own, None], places.A[own, own, None])
+        (b, db), (f, df) = evaluated(B, places.B), evaluated(F, places.F)
+        return (db - b * (da / a + df / f)) / (a * f)
 
     def _pulse(self, count: int) -> Array:
         unit = np.eye(count, 1)

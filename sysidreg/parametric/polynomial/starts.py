@@ -17,6 +17,7 @@ from ...regression.least_squares import (
     lagged,
     monic,
     pulled_within,
+    pulse,
     regress,
     steiglitz_mcbride,
 )
@@ -76,7 +77,17 @@ class Starts:
     def others(self) -> list[Callable[[], Filters]]:
         """List the starts that cover what the long ARX model misses, above all modes far slower than its lags."""
         slow = 1 - 3 / math.sqrt(max(self.signals.shape[1], 10))
-        return [*[partial(self._from_data, slow)] * self.has_poles, partial(self.from_long_arx, slow), self.from_arx]
+        starts: list[Callable[[], Filters]] = [partial(self._from_data, slow)] * self.has_poles
+        starts += [partial(self.from_long_arx, slow), self.from_arx]
+        return starts + [self._from_free_response] * (self.has_poles and not self.parts[0].at_rest)
+
+    def _from_free_response(self) -> Filters:
+        """Take the poles with which the first experiment starts, for where the inputs tell too little."""
+        y, pairs = self.parts[0].present(self.equation.output), []
+        for term in self.equation.terms:
+            _, F = steiglitz_mcbride(y, pulse(len(y)), range(term.poles + 1), term.poles)
+            pairs.append((np.zeros(len(term.lags)), F))
+        return self._with_noise(pairs)
 
     def _from_data(self, prefilter: float) -> Filters:
         """Fit one input after the other to what the rest leave of the measured output."""

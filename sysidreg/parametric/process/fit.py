@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from ...checks import Array, warn
 from ...data.record import iddata
 from ..free_run import FreeRunFit, Outcome, run_of
-from ..search import Point
+from ..noise_model import WHITE
+from ..plausibility import earns_its_lasting_mode, warn_if_drift_dominates
+from ..search import Noise
 from .start import starts
 from .structure import Channel, Kind, SampledRow
 
@@ -26,6 +29,8 @@ class Row(NamedTuple):
     spread: Array
     rank: int
     outcome: Outcome
+    offset: float
+    drift: float
 
 
 class _Coordinates:
@@ -58,35 +63,49 @@ class _Coordinates:
 
 def fit_row(data: iddata, kinds: Sequence[Kind], Ts: float, offset: bool) -> Row:
     runs = list(map(run_of, data.experiments))
-    candidates, duration = starts(runs, kinds, Ts, offset), Ts * max(len(run.u) for run in runs)
+    candidates, duration = starts(runs, kinds, Ts, WHITE), Ts * max(len(run.u) for run in runs)
     coordinates, rising = _Coordinates(candidates[0], kinds, Ts), np.array([kind.integrates for kind in kinds])
     lower = [[-np.inf, -np.inf, Ts / 50, 1e-4 if kind.underdamped else 1, Ts / 100, 0] for kind in kinds]
     upper = [[np.inf, np.inf, 100 * duration, 1e3, 100 * duration, duration]] * len(kinds)
     ends = np.cumsum([len(kind.free) for kind in kinds])
-    fit = FreeRunFit(
-        data,
-        lambda x: SampledRow(coordinates.channels(x), Ts, data.intersample),
-        (coordinates.of(lower), coordinates.of(upper)),
-        offset,
-        integrates=bool(rising.any()),
-        drifts=bool(rising.any()) and offset,
-        guessed=math.ceil(1.2 * max(c.delay for c in candidates[0]) / Ts) + 1 + 2 * any(k.delays for k in kinds),
-        held=[end - 1 for end, k in zip(ends, kinds, strict=True) if k.hides_fraction(data.intersample)],
-    )
 
-    def best_of(points: Sequence[Point], others: Iterable[list[Channel]]) -> Point:
-        found = filter(None, (fit.search(coordinates.of(channels)) for channels in others))
-        return min([*points, *found], key=lambda point: point.loss)
+    def fitted(longest: float) -> tuple[FreeRunFit, Outcome]:
+        """Fit with time constants up to `longest`."""
 
-    point = best_of([], candidates)
-    outcome = fit.conclude(best_of([point], _look_alikes(coordinates.channels(point.x), kinds, Ts)))
+        def system(x: Array) -> SampledRow | None:
+            channels = coordinates.channels(x)
+            return SampledRow(channels, Ts, data.intersample) if _slowest(channels) <= longest else None
+
+        fit = FreeRunFit(
+            data,
+            system,
+            (coordinates.of(lower), coordinates.of(upper)),
+            offset,
+            integrators=int(rising.any()),
+            guessed=math.ceil(1.2 * max(c.delay for c in candidates[0]) / Ts) + 1 + 2 * any(k.delays for k in kinds),
+            held=[end - 1 for end, k in zip(ends, kinds, strict=True) if k.hides_fraction(data.intersample)],
+        )
+
+        def starts_under(noise: Noise) -> Iterable[Array]:
+            return map(coordinates.of, starts(runs, kinds, Ts, noise[0], longest))
+
+        first = map(coordinates.of, candidates) if longest == math.inf else starts_under((WHITE,))
+        point = min(filter(None, map(fit.search, first)), key=attrgetter("loss"))
+        others = map(fit.search, map(coordinates.of, _look_alikes(coordinates.channels(point.x), kinds, Ts)))
+        return fit, fit.conclude(min([point, *filter(None, others)], key=attrgetter("loss")), starts_under)
+
+    fit, outcome = fitted(math.inf)
+    if _slowest(coordinates.channels(outcome.point.x)) > duration:
+        _, settling = fitted(duration)
+        outcome = outcome if earns_its_lasting_mode(outcome.point, settling.point) else settling
+    warn_if_drift_dominates(data, outcome.point, data.output_names)
+    offset_and_drift = outcome.offset[0], 0.0
     channels = coordinates.channels(outcome.point.x)
     if fit.drifts:
         # The fit counted the inputs from their first levels.
         steady = np.mean([run.level for run in runs], axis=0) * [channel.gain for channel in channels]
-        outcome = outcome._replace(offset=outcome.offset - steady @ ~rising, drift=outcome.drift / Ts - steady @ rising)
-    slowest = max(max(c.pair * max(1, 2 * c.zeta), c.lag) for c in channels)
-    if slowest > 3 * duration:
+        offset_and_drift = outcome.offset[0] - steady @ ~rising, outcome.drift[0, 0] / Ts - steady @ rising
+    if (slowest := _slowest(channels)) > 3 * duration:
         warn(
             f"A time constant of {data.output_names[0]!r}, {slowest:.3g} s, is far longer than the record, so the gain "
             "is a guess. Record for longer, or use fewer poles or an integrator, as in 'P0ID'."
@@ -96,7 +115,12 @@ def fit_row(data: iddata, kinds: Sequence[Kind], Ts: float, offset: bool) -> Row
     # What a zero and a dead time can trade between them lies within one sample.
     left_open = coordinates.spread(outcome.point.open_directions())
     left_open /= np.maximum(2 * np.abs(left_open[5::6]).max(axis=0) / Ts, 1)
-    return Row(np.array([channel[:6] for channel in channels]), np.hstack([determined, left_open]), len(sizes), outcome)
+    numbers, spread = np.array([channel[:6] for channel in channels]), np.hstack([determined, left_open])
+    return Row(numbers, spread, len(sizes), outcome, *offset_and_drift)
+
+
+def _slowest(channels: Sequence[Channel]) -> float:
+    return max(channel.slowest for channel in channels)
 
 
 def _look_alikes(channels: list[Channel], kinds: Sequence[Kind], Ts: float) -> Iterator[list[Channel]]:

@@ -18,7 +18,7 @@ from ...models.fields import FieldCheck
 from ...models.linear import LinearModel
 from ...models.unmeasured import ignoring_filled
 from ...threads import single_blas_thread
-from ..base import Parametric
+from ..base import WithOutputNoise, noise_fields
 from .fit import LOGARITHMIC, fit_row
 from .structure import Channel, Kind, SampledRow
 
@@ -36,7 +36,7 @@ def _parameter(name: str) -> property:
     return property(read, doc=f"{name}: a float for one input and one output, else (ny, nu); 0 where there is none.")
 
 
-class procest(Parametric):
+class procest(WithOutputNoise):
     """Estimate a continuous process model by minimising the error of its free run.
 
     The fullest form is ``Kp (1 + Tz s) exp(-Td s) / (s (1 + Tp1 s) (1 + Tp2 s) (1 + Tp3 s))``. In an underdamped
@@ -98,15 +98,14 @@ class procest(Parametric):
             kinds=tuple(tuple(map(str, row)) for row in kinds),
             _numbers=np.array([row.numbers for row in rows]),
             _number_spread=spread.reshape(data.ny, data.nu, 6, -1),
-            offset=np.array([row.outcome.offset[0] for row in rows]),
-            drift=np.array([row.outcome.drift[0] for row in rows]),
-            noise_variance=np.array([row.outcome.point.noise_variance(row.rank)[0] for row in rows]),
+            offset=np.array([row.offset for row in rows]),
+            drift=np.array([row.drift for row in rows]),
+            **noise_fields([row.outcome.point for row in rows], [row.rank for row in rows], data.Ts),
         )
         self._name_parameters()
         self._conclude(
             data,
             "procest",
-            np.array([row.outcome.point.squared_error[0] for row in rows]),
             [row.rank + offset * len(data.experiments) for row in rows],
             parameters=self.parameters,
             parameters_std=self.parameters_std,
@@ -209,7 +208,7 @@ class procest(Parametric):
         return min(corners.min(), 1 / (delay or 1e-300)), corners.max()
 
     def _sampled(self, Ts: float, intersample: str = "zoh") -> LinearModel:
-        fields = {name: getattr(self, name) for name in Parametric._saved_fields()} | {"Ts": Ts}
+        fields = {name: getattr(self, name) for name in WithOutputNoise._saved_fields()} | {"Ts": Ts}
         return SampledProcess._from_fields(**fields, source=self, intersample=intersample)
 
     def _structure(self) -> str:
@@ -223,7 +222,7 @@ class procest(Parametric):
         return lines
 
 
-class SampledProcess(Parametric):
+class SampledProcess(WithOutputNoise):
     """A process model as its samples show it, for simulations and time responses."""
 
     source: procest

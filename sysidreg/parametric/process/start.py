@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import signal
 
 from ...checks import Array
+from ...regression.noise import fit_autoregression
+from ...structure.delay_scan import Rows, delayed_products
 from ..free_run import Run
+from ..noise_model import NoiseModel
 from .structure import Channel, Kind
 
 _STARTS = 3
@@ -15,15 +19,17 @@ _STARTS = 3
 _SCANNED, _LEAST_MOVES = 8192, 50
 
 
-def starts(runs: Sequence[Run], kinds: Sequence[Kind], Ts: float, offset: bool) -> list[list[Channel]]:
-    """Return a few sets of channels to search from, the most promising first."""
+def starts(
+    runs: Sequence[Run], kinds: Sequence[Kind], Ts: float, noise: NoiseModel, slowest: float = math.inf
+) -> list[list[Channel]]:
+    """Return a few sets of channels with time constants up to `slowest`, the most promising first."""
     runs = list(map(_shortened, runs))
     responses = [np.zeros((len(kinds), len(run.y))) for run in runs]
     ranked: list[list[Channel]] = [[] for _ in kinds]
-    trend = offset * (1 + any(kind.integrates for kind in kinds))
+    noise = replace(noise, has_trend=noise.has_trend or any(kind.integrates for kind in kinds))
     for j in [*range(len(kinds))] * min(len(kinds), 2):
         left = [run.y[:, 0] - parts.sum(axis=0) + parts[j] for run, parts in zip(runs, responses, strict=True)]
-        ranked[j] = _scan(runs, left, j, kinds[j], Ts, trend)
+        ranked[j] = _scan(runs, left, j, kinds[j], Ts, noise, slowest)
         best = ranked[j][0]
         for run, parts in zip(runs, responses, strict=True):
             plain, rate = _responses(run, j, best, Ts)
@@ -38,22 +44,25 @@ def _shortened(run: Run) -> Run:
     return run._replace(u=run.u[: lead + _SCANNED], y=run.y[:_SCANNED]) if moves.min() >= _LEAST_MOVES else run
 
 
-def _scan(runs: Sequence[Run], targets: Sequence[Array], j: int, kind: Kind, Ts: float, trend: int) -> list[Channel]:
+def _scan(
+    runs: Sequence[Run], targets: Sequence[Array], j: int, kind: Kind, Ts: float, noise: NoiseModel, slowest: float
+) -> list[Channel]:
     """Return the best channels from input `j` that differ clearly from each other."""
     longest = max(len(run.y) for run in runs)
     delays = 2 * longest // 3 if kind.delays else 1
     scored = []
-    for shape in _shapes(kind, Ts, longest):
-        products = np.zeros((delays, 2 + kind.has_zero, 2 + kind.has_zero))
+    shapes = [*_shapes(kind, Ts, longest), *_ringing_shapes(targets, kind, Ts)]
+    for shape in (shape for shape in shapes if shape.slowest < slowest):
+        rows = []
         for run, target in zip(runs, targets, strict=True):
-            time = np.arange(len(target))
-            basis = [np.ones(len(target)), time][:trend]
-            if not (run.known or run.is_step_test):
-                basis.append(np.exp(-time * Ts / (2 * shape.pair + shape.lag + Ts)))
-            products += _products(_responses(run, j, shape, Ts)[: 1 + kind.has_zero], target, basis, delays)
+            fading = np.exp(-np.arange(len(target)) * Ts / (2 * shape.pair + shape.lag + Ts))
+            transient = fading * (not (run.known or run.is_step_test))
+            whitened, *fixed = noise.whitened(np.array([target - target[0], transient, *noise.columns(len(target))]))
+            responses = np.pad(_responses(run, j, shape, Ts)[: 1 + kind.has_zero], ((0, 0), (delays, 0)))
+            rows.append(Rows(whitened, np.array(fixed), noise.whitened(responses)))
+        products = delayed_products(rows, range(delays))
         gram, pull = products[:, :-1, :-1], products[:, :-1, -1:]
-        ridge = 1e-9 * np.einsum("dii->di", gram).max(axis=0) + 1e-290
-        weights = np.linalg.solve(gram + np.diag(ridge), pull)
+        weights = np.linalg.solve(gram, pull)
         errors = products[:, -1, -1] - np.sum(weights * pull, axis=(1, 2))
         # Among equals, as under a periodic input, the shorter delay wins.
         best = int(np.argmin(np.maximum(errors, 1e-12 * products[0, -1, -1]) * (1 + 0.2 * np.arange(delays) / delays)))
@@ -81,6 +90,18 @@ def _shapes(kind: Kind, Ts: float, samples: int) -> list[Channel]:
     return [Channel(1.0, 0.0, t, z, lag * t, 0.0, kind.integrates) for t in times for z in dampings for lag in lags]
 
 
+def _ringing_shapes(targets: Sequence[Array], kind: Kind, Ts: float) -> list[Channel]:
+    """Return the pair with which the output rings longest. A sharp resonance falls between the points of a grid."""
+    if not kind.underdamped:
+        return []
+    roots = np.roots(fit_autoregression([target - target.mean() for target in targets]))
+    if not np.any(roots.imag > 0):
+        return []
+    pole = np.log(max(roots[roots.imag > 0], key=abs)) / Ts
+    time, lags = 1 / abs(pole), [0.0] if kind.poles == 2 else [0.5, 5.0]
+    return [Channel(1.0, 0.0, time, -pole.real * time, lag * time, 0.0, kind.integrates) for lag in lags]
+
+
 def _responses(run: Run, j: int, shape: Channel, Ts: float) -> Array:
     """Return roughly the undelayed response of unit gain, and its rate of change, by matching the poles."""
     y = run.u[:, j] - run.level[j]
@@ -90,20 +111,3 @@ def _responses(run: Run, j: int, shape: Channel, Ts: float) -> Array:
         y = signal.lfilter([denominator.sum()], denominator, y + 1e-60) if len(poles) else y
     y = np.append(0.0, Ts * y.cumsum() if shape.integrates else y)
     return np.array([y[:-1], (np.append(0.0, y[:-2]) - y[1:]) / (-2 * Ts)])
-
-
-def _products(regressors: Array, target: Array, basis: list[Array], delays: int) -> Array:
-    """Return the products of the delayed regressors and the target, all less their fit by `basis`, for each delay."""
-    count, lead = len(regressors), regressors.shape[1] - len(target)
-    orthonormal = np.linalg.qr(np.transpose(basis)).Q.T if basis else np.zeros((0, len(target)))
-    target = target - orthonormal @ target @ orthonormal
-    padded = np.pad(regressors, ((0, 0), (delays, 0)))[:, lead + 1 :]
-    fixed = np.vstack([target, orthonormal])
-    across = signal.fftconvolve(padded[:, None], fixed[None, :, ::-1], "valid", axes=2)[..., ::-1]
-    running = np.pad(padded[:, None] * padded, ((0, 0), (0, 0), (1, 0))).cumsum(axis=2)
-    own = (running[..., len(target) :] - running[..., :delays])[..., ::-1]
-    products = np.empty((delays, count + 1, count + 1))
-    products[:, :-1, :-1] = own.T - np.einsum("abd,cbd->dac", across[:, 1:], across[:, 1:])
-    products[:, :-1, -1] = products[:, -1, :-1] = across[:, 0].T
-    products[:, -1, -1] = target @ target
-    return products

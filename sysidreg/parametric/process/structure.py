@@ -70,6 +70,11 @@ class Channel(NamedTuple):
     delay: float
     integrates: bool
 
+    @property
+    def slowest(self) -> float:
+        """Roughly the longest time constant. That of an underdamped pair is its period over 2 pi."""
+        return max(self.pair * max(1, 2 * self.zeta), self.lag)
+
     def named(self, kind: Kind) -> list[float]:
         """Return the values of `kind.names`."""
         lags = [self.pair, self.zeta, self.lag]

@@ -1,30 +1,26 @@
 """Estimated state-space models, with the uncertainty of their matrices."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import linalg
 
 from ...checks import Array
+from ...lti.realise import from_taps
 from ...lti.statespace import Realisation
 from ...models.fields import FieldCheck
 from ...models.linear import LinearModel, idss
-from ..base import Parametric
+from ..base import WithOutputNoise
 
 
-class StateSpaceEstimate(Parametric, idss):
-    """An `idss` that was estimated: what `ssregest` and `greyest` return.
+class StateSpaceEstimate(WithOutputNoise, idss):
+    """An `idss` that was estimated: what `ssregest` and `greyest` return."""
 
-    Attributes
-    ----------
-    noise_polynomials : tuple of ndarray
-        For each output the D(q) of its noise e / D(q), in powers of q^-1; ``[1]`` for white noise.
-    """
-
-    noise_polynomials: tuple[Array, ...]
     # The flat places in [[A, B], [C, D]] that are uncertain, and their spread.
     _places: Array
     _matrix_spread: Array
-    _fields: ClassVar[Any] = ("noise_polynomials", "_places", "_matrix_spread")
+    _fields: ClassVar[Any] = ("_places", "_matrix_spread")
 
     @classmethod
     def from_coefficients(cls, A: Any, B: Any, C: Any, D: Any, Ts: float | None = None, **labels: Any) -> Self:
@@ -43,13 +39,30 @@ class StateSpaceEstimate(Parametric, idss):
         (A, B), (C, D) = (np.hsplit(rows, [states]) for rows in np.vsplit(whole, [states]))
         return self._replace(A=A, B=B, C=C, D=D, _values=self._values + self.spread @ deviation)
 
+    def _spread_at(self, points: Array) -> Array:
+        """An entry of the joined matrices adds its change, times the paths from the inputs to it and on from it."""
+        into, out = (_with_states(own).at(points) for own in (self._realise(), self._realise().dual()))
+        rows, columns = np.unravel_index(self._places, (len(out), len(into)))
+        return (out[rows, :, None] * into[columns, None]).transpose(1, 2, 3, 0) @ self._matrix_spread
+
     def _sampled(self, Ts: float, intersample: str = "zoh") -> LinearModel:
         system = self._realise().sampled(Ts, intersample)
         slopes = self._slopes(lambda model: joined(model._realise().sampled(Ts, intersample)))
         return self._replace(Ts=Ts, **matrix_fields(system, slopes))
 
-    def _noise_filters(self) -> list[tuple[Array, Array]]:
-        return [(np.ones(1), polynomial) for polynomial in self.noise_polynomials]
+
+def with_delays(system: Realisation, delays: Sequence[int]) -> Realisation:
+    """Delay each input of a discrete system by so many more samples."""
+    if not any(delays):
+        return system
+    lines = [from_taps(np.eye(1, delay + 1, delay)[None]) for delay in delays]
+    return system.after(Realisation(*(linalg.block_diag(*matrices) for matrices in zip(*lines, strict=True))))
+
+
+def _with_states(system: Realisation) -> Realisation:
+    """Return the system whose outputs are its states and then its inputs."""
+    n, nu = system.B.shape
+    return system._replace(C=np.eye(n + nu, n), D=np.eye(n + nu, nu, -n))
 
 
 def joined(system: Realisation) -> Array:
@@ -57,8 +70,7 @@ def joined(system: Realisation) -> Array:
 
 
 def matrix_fields(system: Realisation, slopes: list[Array]) -> dict[str, Any]:
-    """Return the fields of a model with white noise, from the change of its `joined` matrices by each deviation."""
+    """Return the fields of a model, from the change of its `joined` matrices by each deviation."""
     spread = np.reshape(slopes, (len(slopes), joined(system).size)).T
     places = np.flatnonzero(spread.any(axis=1))
-    white = (np.ones(1),) * len(system.D)
-    return system._asdict() | {"_places": places, "_matrix_spread": spread[places], "noise_polynomials": white}
+    return system._asdict() | {"_places": places, "_matrix_spread": spread[places]}

@@ -1,121 +1,97 @@
-"""The regularized model of high order behind `ssregest`, and what it tells of feedthrough and feedback."""
+"""The long ARX models of all outputs as one balanced system, from which `ssregest` cuts its starts."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy.signal import lfilter
 
 from ...checks import Array
+from ...data.past import past_of
 from ...data.record import iddata
-from ...lti.reduction import Balanced, balance
-from ...regression.arx import residuals
-from ...regression.equation import segments
-from ...regression.least_squares import lagged, triangle
-from ...structure.long_arx import LongArx, fit_long_arx
+from ...lti.reduction import Balanced, Weights, balance
+from ...lti.statespace import Realisation
+from ...regression.least_squares import STABLE_RADIUS
+from ...structure.dead_time import long_dead_times
+from ...structure.feedback import find_feedback
+from ...structure.feedthrough import find_feedthrough
+from ...structure.lagged import LAGS
+from ...structure.long_arx import fit_long_arx
+from ..noise_model import NoiseModel
 from ..polynomial.idpoly import observer_form
 
-_LAGS = 80
-_TESTED_SAMPLES, _TESTED_LAGS = 5000, 10
-_SIGNIFICANCE = 1e-4
-# Long records make anything significant, so feedback must also explain this share of an input's news.
-_LEAST_SHARE = 0.02
+_BUDGET = 80
 
 
-class PilotSystem(NamedTuple):
-    """The pilots of all outputs as one balanced system, less the dead time in `nk`.
-
-    `balanced` is stable. Where the ARX pilots are not, they are `unstable`, and FIR pilots stand in for them.
-    """
+class InitialEstimate(NamedTuple):
+    """A system without its dead time. Where the ARX models are `unstable`, `balanced` is a damped copy of them."""
 
     balanced: Balanced
-    nk: tuple[int, ...]
-    feedback: bool
     unstable: Balanced | None
 
 
-def pilot_system(data: iddata, nk: tuple[int, ...] | None, order: int, offset: bool) -> PilotSystem:
-    """Fit pilots with at least the lags that `order` states need. Without `nk`, choose between 0 and 1."""
-
-    def fitted(delays: Sequence[int], recursive: bool = True) -> list[LongArx]:
-        lags = dict.fromkeys(range(data.ny * recursive), 1) | dict(enumerate(delays, start=data.ny))
-        least = math.ceil(2 * order / data.ny) if recursive else _LAGS
-        return [fit_long_arx(data, i, lags, least, offset, _LAGS) for i in range(data.ny)]
-
-    delays = nk or tuple(int(not direct) for direct in _feedthrough(data))
-    pilots = fitted(delays)
-    feedback = _has_feedback(data, pilots)
-    if feedback and nk is None and 0 in delays:
-        # What looked like feedthrough is more likely the controller.
-        pilots = fitted(delays := (1,) * data.nu)
-    balanced, unstable = _balanced(data, pilots, delays)
-    if unstable:
-        return PilotSystem(_balanced(data, fitted(delays, recursive=False), delays)[0], delays, feedback, balanced)
-    return PilotSystem(balanced, delays, feedback, None)
+def input_delays(data: iddata, offset: bool) -> tuple[int, ...]:
+    """Return each input's dead time, or 0 where the plant has feedthrough and a controller is not its cause."""
+    delays, direct = np.array(long_dead_times(data)), find_feedthrough(data)
+    if not direct.any():
+        return tuple(delays.tolist())
+    # Feedthrough that shows in one channel is likely in the others, and costs a single parameter in each.
+    is_prompt = (delays == 1) | direct.any(axis=0)
+    if (suspect := direct & find_feedback(data)).any():
+        # A controller works against the plant, so what it adds at lag 0 has the other sign than the plant's answer.
+        with_lag_0, without = (_arx_models(data, (lag,) * data.nu, 0, offset)[0] for lag in (0, 1))
+        is_opposed = suspect & (with_lag_0.D * without.markov(LAGS).sum(axis=-1) < 0)
+        is_prompt &= ~is_opposed.any(axis=0) & (direct & ~is_opposed).any()
+    return tuple(np.where(is_prompt, 0, delays).tolist())
 
 
-def _balanced(data: iddata, pilots: list[LongArx], delays: tuple[int, ...]) -> tuple[Balanced, bool]:
-    """Balance the pilots, weighted by the noise and the size of the inputs, and tell whether they are unstable."""
-    length = max(len(term.lags) for term in pilots[0].equation.terms) + 1
-    skipped = [0] * data.ny + [max(delay - 1, 0) for delay in delays]
-    rows = [[pilot.polynomial(signal)[first:] for signal, first in enumerate(skipped)] for pilot in pilots]
+def _arx_models(data: iddata, nk: tuple[int, ...], order: int, offset: bool) -> tuple[Realisation, Weights]:
+    """Fit at least the lags that `order` states need. The result is weighted by the noise and the inputs' sizes."""
+    delays = dict.fromkeys(range(data.ny), 1) | dict(enumerate(nk, start=data.ny))
+    fits = [fit_long_arx(data, i, delays, math.ceil(2 * order / data.ny), offset, _BUDGET) for i in range(data.ny)]
+    length = max(len(term.lags) for term in fits[0].equation.terms) + 1
+    skipped = [0] * data.ny + [max(delay - 1, 0) for delay in nk]
+    rows = [[fit.polynomial(signal)[first:] for signal, first in enumerate(skipped)] for fit in fits]
     table = np.array([[np.pad(entry, (0, length - len(entry))) for entry in row] for row in rows])
-    outputs = np.array([pilot.noise_variance for pilot in pilots]) ** -0.5
+    outputs = np.array([fit.noise_variance for fit in fits]) ** -0.5
     records = data.with_history().experiments
-    inputs = np.concatenate([np.vstack([part.inputs_before(1), part.u]) for part in records]).std(axis=0)
+    inputs = np.concatenate([np.vstack([past_of(part, 1).u, part.u]) for part in records]).std(axis=0)
     recursion = table[:, : data.ny] * np.outer(outputs, 1 / outputs)[..., None]
     A = np.eye(data.ny)[..., None] * np.eye(1, length) - recursion
-    system = observer_form(A, table[:, data.ny :] * np.outer(outputs, inputs)[..., None])
+    return observer_form(A, table[:, data.ny :] * np.outer(outputs, inputs)[..., None]), (outputs, inputs)
+
+
+def initial_estimate(data: iddata, nk: tuple[int, ...], order: int, offset: bool) -> InitialEstimate:
+    """Return the balanced long ARX models."""
+    system, weights = _arx_models(data, nk, order, offset)
     radius, longest = np.abs(np.linalg.eigvals(system.A)).max(initial=0.5), max(map(len, data.experiments))
-    unstable = bool(radius > 1 + max(0.005, 10 / longest))
-    if not unstable:
-        # A drift or an integrator can leave a pole just outside.
-        system = system._replace(A=system.A * min(1, 0.9999 / radius))
-    return balance(system)._replace(weights=(outputs, inputs)), unstable
+    damped = system._replace(A=system.A * min(1, STABLE_RADIUS / radius))
+    # A drift or an integrator can leave a pole just outside the unit circle.
+    unstable = balance(system)._replace(weights=weights) if radius > 1 + max(0.005, 10 / longest) else None
+    return InitialEstimate(balance(damped)._replace(weights=weights), unstable)
 
 
-def _feedthrough(data: iddata) -> list[bool]:
-    """Tell for each input whether it shows in an output of the same sample, beyond what the past explains."""
-    records = [np.vstack([part.u[:_TESTED_SAMPLES].T, part.y[:_TESTED_SAMPLES].T]) for part in data.experiments]
-    factor, count, freedom = _news(records, data.nu + data.ny)
-    now, found = factor[count:, count:], []
-    for j in range(data.nu):
-        others = [now[:, k] for k in range(data.nu) if k != j]
-        tails = (triangle([*others, now[:, j], now[:, i]])[-2:, -1] ** 2 for i in range(data.nu, len(now)))
-        found.append(any(_is_significant(gain, left, 1, freedom) for gain, left in tails))
-    return found
+def without_drift(data: iddata, noise: NoiseModel) -> iddata:
+    """Filter all signals alike, so that the same plant links them and the random walk of `noise` is gone."""
+
+    def filtered(signals: Array, level: Array) -> Array:
+        return lfilter([1.0, -1.0], [1.0, -noise.memory], signals - level, axis=0)
+
+    def without(part: iddata) -> iddata:
+        whole = part.with_history()
+        y, u = filtered(whole.y, whole.y[0]), filtered(whole.u, past_of(whole, 0).level)
+        return part._replace(_y=y, _u=u, past=None if part.past is None else 0 * part.past)
+
+    return data._map(without)
 
 
-def _has_feedback(data: iddata, pilots: list[LongArx]) -> bool:
-    """Tell whether the pilots' past errors foretell an input, which in open loop they cannot."""
-    equation = pilots[0].equation
-    records = []
-    for segment in segments(data[: _TESTED_SAMPLES + equation.reach], equation):
-        errors = [residuals(pilot.equation, pilot.filters, segment) for pilot in pilots]
-        records.append(np.vstack([segment.signals[data.ny :, segment.lead :], errors]))
-    factor, count, freedom = _news(records, data.nu)
-    first = count * data.nu // (data.nu + data.ny)
-    for squares in factor[:, count:].T ** 2:
-        gain, left = squares[first:count].sum(), squares[count:].sum()
-        share = 1 - left / (left + gain + 1e-300) * (freedom + count - first) / freedom
-        if _is_significant(gain, left, count - first, freedom) and share > _LEAST_SHARE and left > 1e-6 * squares.sum():
-            return True
-    return False
+def of_order(balanced: Balanced, order: int) -> Realisation:
+    """Truncate, and add idle states where there are too few."""
+    return padded(balanced.truncated(order), order, balanced.weights[1])
 
 
-def _news(records: list[Array], present: int) -> tuple[Array, int, int]:
-    """Factor the past of all signals, then the `present` first ones; also return the past's size and the freedom."""
-    longest, signals = max(rows.shape[1] for rows in records), len(records[0])
-    reach = int(np.clip(longest // (15 * signals), 1, _TESTED_LAGS))
-    usable = [rows - rows.mean(axis=1, keepdims=True) for rows in records if rows.shape[1] > reach]
-    factors = []
-    for rows in usable:
-        past = [column for row in rows for column in lagged(row, range(1, reach + 1), reach)]
-        factors.append(triangle([np.ones(len(past[0])), *past, *rows[:present, reach:]])[1:, 1:])
-    freedom = sum(rows.shape[1] - reach - 1 for rows in usable) - reach * signals - present
-    return triangle(list(np.concatenate(factors).T)), reach * signals, max(freedom, 1)
-
-
-def _is_significant(gain: float, left: float, count: int, freedom: int) -> bool:
-    return bool(special.fdtrc(count, freedom, gain / count / (left / freedom + 1e-300)) < _SIGNIFICANCE)
+def padded(system: Realisation, order: int, input_sizes: Array) -> Realisation:
+    """Add quick states that the outputs do not see yet, up to `order`."""
+    missing, (ny, nu) = order - len(system.A), system.D.shape
+    idle = np.diag(np.linspace(0.1, 0.6, missing)), np.ones((missing, nu)) / input_sizes
+    return system.plus(Realisation(*idle, np.zeros((ny, missing)), np.zeros((ny, nu))))

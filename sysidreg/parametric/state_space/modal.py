@@ -10,10 +10,8 @@ from scipy import linalg
 from ...checks import Array
 from ...lti.statespace import Realisation
 from ...regression.equation import Segment
-from ...regression.least_squares import filtered, lagged, monic, pulled_within, pulse
-from ..search import Piece, Point
-
-_ONE = np.ones(1)
+from ...regression.least_squares import ONE, filtered, lagged, monic, pulled_within, pulse
+from ..search import Noise, Piece, Point
 
 
 class Modal(NamedTuple):
@@ -59,38 +57,43 @@ class Modal(NamedTuple):
         D[:, self.direct] = direct
         return Realisation(linalg.block_diag(*(linalg.companion(monic(a[own])) for own in self.sections)), B, C, D)
 
-    def evaluate(self, parts: Sequence[Sequence[Segment]], x: Array) -> Point:
-        """Return the errors on each output's segments, after moving all poles into the unit circle."""
-        radius, x = 1 - 1e-3 / max(segment.rows for segment in parts[0]), x.copy()
+    def evaluate(self, parts: Sequence[Segment], x: Array, noise: Noise = (), radius: float = 1.0) -> Point:
+        """Return the errors of all outputs, after moving the poles within `radius` and into the unit circle."""
+        radius, x = min(radius, 1 - 1e-3 / max(segment.rows for segment in parts)), x.copy()
         for own in self.sections:
             x[own] = pulled_within(monic(x[own]), radius)[1:]
-        return Point(x, [self._piece(x, i, segment) for i, segments in enumerate(parts) for segment in segments])
+        columns = [self._columns(x, segment) for segment in parts]
+        pairs = list(zip(parts, columns, strict=True))
+        return Point(x, [self._piece(x, i, *pair) for i in range(self.ny) for pair in pairs], noise=noise)
 
-    def _piece(self, x: Array, i: int, segment: Segment) -> Piece:
-        (a, B, C, D), unit, free = self.unpacked(x), pulse(segment.rows), not segment.at_rest
-        y, direct = segment.present(i), [segment.present(self.ny + j) for j in self.direct]
-        denominators = [monic(a[own]) for own in self.sections]
-        by_numerator, responses, nuisance = [], [], []
-        for own, denominator in zip(self.sections, denominators, strict=True):
-            size, columns = len(denominator) - 1, []
+    def _columns(self, x: Array, segment: Segment) -> list[tuple[Array, list[Array]]]:
+        """Return what all outputs share of each section: its responses to the inputs, and to its initial state."""
+        found, unit = [], pulse(segment.rows)
+        for own in self.sections:
+            denominator, size, forced = monic(x[own]), own.stop - own.start, []
             for values, delay in zip(segment.signals[self.ny :], self.nk, strict=True):
                 first = max(delay, 1)
-                columns += lagged(filtered(_ONE, denominator, values), range(first, first + size), segment.lead)
-            weights = (C[i, own] @ _adjugate(a[own]) @ B[own]).T.ravel()
-            responses.append(weights @ np.array(columns))
-            by_numerator += columns
-            nuisance += lagged(filtered(_ONE, denominator, unit), range(size)) if free else []
+                forced += lagged(filtered(ONE, denominator, values), range(first, first + size), segment.lead)
+            free = [] if segment.at_rest else lagged(filtered(ONE, denominator, unit), range(size))
+            found.append((np.array(forced), free))
+        return found
 
-        def jacobian(weights: Array, _: Array) -> list[Array]:
+    def _piece(self, x: Array, i: int, segment: Segment, columns: list[tuple[Array, list[Array]]]) -> Piece:
+        (a, B, C, D), y = self.unpacked(x), segment.present(i)
+        direct = [segment.present(self.ny + j) for j in self.direct]
+        sections = list(zip(self.sections, columns, strict=True))
+        responses = [(C[i, own] @ _adjugate(a[own]) @ B[own]).T.ravel() @ forced for own, (forced, _) in sections]
+
+        def jacobian(weights: Array, errors: Array) -> list[Array]:
             by_denominator = []
-            for own, denominator, response in zip(self.sections, denominators, responses, strict=True):
-                response = response + weights[own] @ np.array(nuisance[own]) if free else response
-                by_denominator += lagged(filtered(-_ONE, denominator, response), range(1, len(denominator)))
-            return by_denominator + by_numerator + direct
+            for (own, (_, free)), response in zip(sections, responses, strict=True):
+                response = response + weights[own] @ np.array(free) if free else response
+                by_denominator += lagged(filtered(-ONE, monic(a[own]), response), range(1, len(a[own]) + 1))
+            return [*by_denominator, *(column for forced, _ in columns for column in forced), *direct]
 
         errors = y - sum(responses) - sum(gain * u for gain, u in zip(D[i], direct, strict=True))
-        constant = [np.ones(len(y))] * self.offset
-        return Piece(i, float(y @ y), errors, nuisance + constant, jacobian, partial(self._mixing, x, i))
+        nuisance = [column for _, free in columns for column in free] + [np.ones(len(y))] * self.offset
+        return Piece(i, float(y @ y), errors, nuisance, jacobian, partial(self._mixing, x, i), segment.has_moves)
 
     def _mixing(self, x: Array, i: int) -> Array:
         """Return the derivatives of output i's denominators, numerators and feedthrough in the parameters."""

@@ -1,0 +1,73 @@
+"""What a response of any shape, beside a model of the disturbance, would add to an estimate."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import linalg
+
+from ..checks import Array
+from ..data.past import excerpt, guessed_samples, past_of
+from ..data.record import iddata
+from ..models.linear import LinearModel
+from ..regression.least_squares import lagged
+from ..structure.lagged import LAGS, lag_bank
+from .noise_model import Errors, NoiseModel, fit_noise, regressed
+
+_MOST_SAMPLES = 2048
+# A change counts from so many standard errors on.
+_DEVIATIONS = 3.0
+
+
+def input_shapes(u: Array, delays: Sequence[int], samples: int, taps: int) -> Array:
+    """Return responses from rest to the inputs (N, nu) that span any smooth one in a record of so many `samples`.
+
+    The rows run from the quickest shape to the slowest, each for all inputs.
+    """
+    shapes = []
+    for values, delay in zip(u.T, delays, strict=True):
+        late, *later = lagged(values, range(delay, delay + taps + 1))
+        shapes.append([late, *later, *lag_bank(late, samples)])
+    return np.swapaxes(shapes, 0, 1).reshape(-1, len(u))
+
+
+def step_errors(model: LinearModel, data: iddata, delays: Array) -> list[tuple[float, NoiseModel]]:
+    """Return for each output the evident error of its step responses over their peak, and the noise model found.
+
+    Each input steps by its own range. `delays` is a table (ny, nu) of the lags at which the responses begin.
+    """
+    parts = [part for part in excerpt(data, _MOST_SAMPLES).experiments if len(part) > 4 * LAGS]
+    if not parts:
+        return []
+    samples, memory = max(map(len, parts)), model._settling() or 0
+    pasts = [past_of(part, min(part.history, memory + samples)) for part in parts]
+    inputs = [np.concatenate([past.u, part.u]) - past.level for past, part in zip(pasts, parts, strict=True)]
+    runs = [model._simulate(part) for part in parts]
+    sizes = np.abs(np.concatenate(inputs)).max(axis=0)
+    horizon, found = int(delays.max()) + samples // 2, []
+    steps = model._pulse(horizon).cumsum(axis=2) * sizes[:, None]
+    for i in range(data.ny):
+        experiments = []
+        for part, u, run in zip(parts, inputs, runs, strict=True):
+            count = len(part) - guessed_samples(part, memory)
+            shapes = input_shapes(u, delays[i], samples, LAGS)[:, -count:]
+            experiments.append(Errors((part.y - run)[-count:, i], [np.ones(count)], [run[-count:, i], *shapes]))
+        noise = fit_noise(experiments).noise
+        factor, residuals = regressed(experiments, noise)
+        stepped = [input_shapes(np.tile(size, (horizon, 1)), delays[i], samples, LAGS) for size in np.diag(sizes)]
+        found.append((_evident_error(factor, sum(map(len, residuals)), steps[i], stepped), noise))
+    return found
+
+
+def _evident_error(factor: Array, rows: int, steps: Array, shapes: Sequence[Array]) -> float:
+    """Return the largest significant change to a step response, from the `triangle` of a regression on its shapes."""
+    # Slow shapes that explain nothing would only widen the margins.
+    left = np.cumsum(factor[::-1, -1] ** 2)[::-1]
+    size = max(int(np.argmin(rows * np.log(left + 1e-290) + math.log(rows) * np.arange(len(left)))), 1)
+    std, worst, peak = math.sqrt(left[size] / max(rows - size, 1)), 0.0, 1e-300
+    for step, own in zip(steps, shapes, strict=True):
+        unit = linalg.solve_triangular(factor[:size, :size], np.vstack([step, own])[:size], trans="T")
+        change, deviation = factor[:size, -1] @ unit, std * np.linalg.norm(unit, axis=0)
+        worst = max(worst, np.abs(change[np.abs(change) > _DEVIATIONS * deviation]).max(initial=0))
+        peak = max(peak, np.abs(step + change).max())
+    return worst / peak

@@ -1,0 +1,179 @@
+"""The search for the polynomials of one output's equation."""
+
+from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ...checks import Array
+from ...data.record import iddata
+from ...regression.equation import Equation, Filters, Fitted, Segment, constant, layouts, segments
+from ...regression.least_squares import ONE, is_within, pulled_within
+from ..noise_model import DRIFT
+from ..plausibility import (
+    EVIDENCE_FOR_A_SLOW_MODE,
+    FAR,
+    better_start,
+    earns_its_lasting_mode,
+    runs_better,
+    settling_radius,
+    slow_radius,
+    warn_if_drift_dominates,
+)
+from ..search import Noise, Point, minimise, with_noise_model
+from .prediction_error import evaluate, own_polynomial
+from .starts import Starts
+
+
+def fit_equation(data: iddata, equation: Equation, start: str) -> Fitted:
+    """Search from the first start, and from the others while the errors hold something left to explain."""
+    parts, rivals, at_rest = layouts(data, equation)
+    at, starts = partial(evaluate, equation, parts), Starts(data, equation, parts)
+    if start == "arx":
+        point = minimise(at, at(starts.from_arx().packed()))
+    else:
+        point = minimise(at, at(starts.from_long_arx().packed()))
+        for other in starts.others():
+            if len(point.colours[0]) == 1 and starts.is_matched(point):
+                break
+            point = min(point, minimise(at, at(other().packed())), key=lambda candidate: candidate.loss)
+    has_state = equation.nc or equation.nd or any(term.poles for term in equation.terms)
+    if rivals and has_state and (rival := better_start(point, at_rest, partial(evaluate, equation, rivals))):
+        point, parts = rival, rivals
+    if start != "arx":
+        point, parts = _plausible(data, equation, parts, point)
+    warn_if_drift_dominates(data, point, [data.output_names[equation.output]])
+    fitted = _fitted(equation, parts, point)
+    return (start != "arx" and _with_a_drift_in_the_noise_alone(equation, parts, point)) or fitted
+
+
+def _fitted(equation: Equation, parts: Sequence[Segment], point: Point) -> Fitted:
+    spread, constants = point.spread(), _constants(equation, parts, point)
+    count, variance = spread.shape[1] + equation.offset * len(parts), point.noise_variance(spread.shape[1])[0]
+    details: dict[str, Any] = {"start": "at rest" if all(s.at_rest for s in parts) else "estimated"}
+    details |= {"removed": removed} if (removed := point.noise[0].column_names) else {}
+    return Fitted(point.x, spread, constants, point.squared_error[0], variance, count, details, point.is_coloured)
+
+
+def _with_a_drift_in_the_noise_alone(equation: Equation, parts: Sequence[Segment], point: Point) -> Fitted | None:
+    """Let B cancel a slow pole of an ARMAX model, unless the data insist that the input drives it.
+
+    A drift needs that pole in A, where the least error in B would give it a huge gain.
+    """
+    filters, rows = equation.unpacked(point.x), max(segment.rows for segment in parts)
+    if not equation.nc or any(len(term.lags) < 2 for term in equation.terms):
+        return None
+    roots = np.roots(own_polynomial(equation, filters))
+    if (pole := roots.real[roots.imag == 0].max(initial=0)) < slow_radius(rows):
+        return None
+    shorter = equation._replace(terms=tuple(term._replace(lags=term.lags[:-1]) for term in equation.terms), nd=1)
+    # The own past's term holds A without its leading 1, and with the other sign.
+    leading = [[-1.0] * (term.signal == equation.output) for term in equation.terms]
+    D, pairs = np.array([1.0, -pole]), zip(leading, filters.numerators, strict=True)
+    quotients = [np.polydiv(np.append(first, own), D)[0][len(first) :] for first, own in pairs]
+    at = partial(evaluate, shorter, parts)
+    rival = minimise(at, at(Filters(quotients, filters.denominators, filters.C, D).packed()))
+    if rival.loss > point.loss + EVIDENCE_FOR_A_SLOW_MODE:
+        return None
+
+    def multiplied(x: Array) -> Array:
+        numerators, denominators, C, D = shorter.unpacked(x)
+        D = pulled_within(D, 1 - 1 / rows)
+        products = [np.convolve(np.append(a, b), D)[len(a) :] for a, b in zip(leading, numerators, strict=True)]
+        return Filters(products, denominators, C, ONE).packed()
+
+    fitted, x = _fitted(shorter, parts, rival), multiplied(rival.x)
+    spread = np.column_stack([(multiplied(rival.x + 1e-6 * column) - x) / 1e-6 for column in fitted.spread.T])
+    gain = pulled_within(shorter.unpacked(rival.x).D, 1 - 1 / rows).sum()
+    spread = np.pad(spread, ((0, 0), (0, equation.size - shorter.size)))
+    return fitted._replace(x=x, spread=spread, constants=gain * fitted.constants)
+
+
+def _plausible(data: iddata, equation: Equation, parts: list[Segment], plain: Point) -> tuple[Point, list[Segment]]:
+    """Return the optimum with earned modes, and the segments that it holds for."""
+    point = _EarnedModes(equation, parts).optimum(plain)
+    if equation.nc or equation.nd or point is plain or point.is_noise or not runs_better(plain, point, FAR):
+        return point, parts
+    # The noise model may have taken the plant's slow response for a drift.
+    resting = segments(data, equation, assume_rest=True)
+    at = partial(evaluate, equation, resting, radius=settling_radius(max(segment.rows for segment in resting)))
+    rested = minimise(at, at(plain.x))
+    return (rested, resting) if runs_better(rested, point, FAR) else (point, parts)
+
+
+class _EarnedModes:
+    """Speeds up the slowest poles as far as the data let them go at little cost.
+
+    An output-error model has no noise model that could take a drift, so it is lent one while the data decide. It
+    keeps only a trend and hum, which like the offset are no part of its error.
+    """
+
+    def __init__(self, equation: Equation, parts: Sequence[Segment]) -> None:
+        self.equation, self.parts, self.is_lent = equation, parts, not (equation.nc or equation.nd)
+        rows = max(segment.rows for segment in parts)
+        self.slow, self.settling = slow_radius(rows), settling_radius(rows)
+
+    def optimum(self, point: Point) -> Point:
+        is_slow = not all(is_within(F, self.slow) for F in self.equation.unpacked(point.x).denominators)
+        if not (is_slow or (self.is_lent and self.equation.terms and point.is_coloured)):
+            return point
+        best = self._with_noise(1.0, point)
+        if is_slow:
+            best = self._quickest(best)
+        elif not best.noise[0].drifts:
+            return point
+        if not self.is_lent:
+            return best
+        earned, radius = self._tightened(best)
+        kept = best.noise[0].as_white()
+        return point if kept.is_white and self._radius(point) ** 2 < radius else self._search(radius, earned.x, (kept,))
+
+    def _quickest(self, best: Point) -> Point:
+        """Return the fit without slow modes, or else without lasting ones, unless the data insist on them."""
+        quick = self._with_noise(self.slow, self._search(self.slow, best.x, (DRIFT,) * self.is_lent))
+        best = min(best, self._search(1.0, quick.x, quick.noise), key=attrgetter("bic"))
+        if quick.bic < best.bic + EVIDENCE_FOR_A_SLOW_MODE:
+            return quick
+        if self._radius(best) <= self.settling:
+            return best
+        settling = self._with_noise(self.settling, self._search(self.settling, best.x, best.noise))
+        return best if earns_its_lasting_mode(best, settling) else settling
+
+    def _tightened(self, best: Point) -> tuple[Point, float]:
+        """Halve the longest time constant while that costs little. Return the last such fit, and its radius."""
+        earned, radius = best, self._radius(best)
+        while 0.5 < radius <= self.settling + 1e-9:
+            rival = self._search(radius**2, earned.x, best.noise)
+            if rival.bic > best.bic + EVIDENCE_FOR_A_SLOW_MODE:
+                break
+            earned, radius = rival, radius**2
+        return earned, max(radius, 0.5)
+
+    def _search(self, radius: float, x: Array, noise: Noise) -> Point:
+        equation, at = self.equation, partial(evaluate, self.equation, self.parts, radius=radius, noise=noise)
+        start, first = at(x), sum(len(term.lags) for term in equation.terms)
+        # The numerators first adapt to the poles that were moved.
+        slack = np.full(len(x), np.inf)
+        slack[first : len(x) - equation.nc - equation.nd] = 0
+        return minimise(at, minimise(at, start, (start.x - slack, start.x + slack)))
+
+    def _with_noise(self, radius: float, point: Point) -> Point:
+        return with_noise_model(partial(self._search, radius), point) if self.is_lent else point
+
+    def _radius(self, point: Point) -> float:
+        return max([0.0, *(size for F in self.equation.unpacked(point.x).denominators for size in np.abs(np.roots(F)))])
+
+
+def _constants(equation: Equation, parts: Sequence[Segment], point: Point) -> Array:
+    if not equation.offset:
+        return np.zeros(len(parts))
+    if equation.nd:
+        # Noise that drifts hides the level from the one-step errors, so it is taken from the free run.
+        point = evaluate(equation._replace(nc=0, nd=0), parts, point.x[: -equation.nc - equation.nd])
+        equation = equation._replace(nc=0, nd=0)
+    filters = equation.unpacked(point.x)
+    gains = [(own_polynomial(equation, filters) if s.at_rest else filters.C).sum() for s in parts]
+    levels = gains * point.offsets
+    return np.array([constant(equation, filters, *pair) for pair in zip(parts, levels, strict=True)])
