@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..checks import Array
-from ..data.past import guessed_samples, with_past
+from ..data.past import guessed_samples, past_of, with_past
 from ..data.record import iddata
 
 _FEWEST_BLOCKS, _LONGEST_BLOCK = 4, 1024
@@ -24,7 +24,7 @@ class Scaling(NamedTuple):
     @classmethod
     def of(cls, data: iddata) -> "Scaling":
         # An input may move only where the record starts.
-        u = np.concatenate([signal for part in data.experiments for signal in (part.inputs_before(1), part.u)])
+        u = np.concatenate([signal for part in data.experiments for signal in (past_of(part, 1).u, part.u)])
         y = np.concatenate([part.y for part in data.experiments])
         u_scale, y_scale = (np.where(np.ptp(z, axis=0) > 0, z.std(axis=0), 1.0) for z in (u, y))
         return cls(u.mean(axis=0), u_scale, y.mean(axis=0), y_scale)
@@ -38,7 +38,7 @@ class Windows(NamedTuple):
     weights: Array
 
 
-class Tape:
+class JoinedRecord:
     """The delayed inputs `u` (nu, samples) and outputs `y` (ny, samples) of all experiments, joined into a loop.
 
     Each experiment is preceded by `lead` of its earlier inputs. Those samples are not `usable`, and neither are the
@@ -61,7 +61,7 @@ class Tape:
         return len(self.usable)
 
     def laid_out(self, signals: Iterable[Array]) -> Array:
-        """Place a signal (N, channels) of each experiment on the tape, (channels, samples)."""
+        """Place a signal (N, channels) of each experiment in the joined record, (channels, samples)."""
         return np.concatenate([np.pad(part, ((self.lead, 0), (0, 0))) for part in signals], dtype=np.float32).T.copy()
 
     def cut(self, starts: Array, length: int, counted: Array) -> Windows:
@@ -92,11 +92,11 @@ class Tape:
 
 
 class Batches:
-    """Overlapping mini-batches (Figure 5.4): each epoch cuts the tape into windows anew, and shuffles them."""
+    """Overlapping mini-batches (Figure 5.4): each epoch cuts the joined record into windows anew, and shuffles them."""
 
-    def __init__(self, tape: Tape, training: Array, window: int, batch: int, seed: Sequence[int]) -> None:
-        self.tape, self.training, self.window, self.batch, self.seed = tape, training, window, batch, seed
-        self.per_epoch = math.ceil(len(tape) / window)
+    def __init__(self, record: JoinedRecord, training: Array, window: int, batch: int, seed: Sequence[int]) -> None:
+        self.record, self.training, self.window, self.batch, self.seed = record, training, window, batch, seed
+        self.per_epoch = math.ceil(len(record) / window)
         self._epoch, self._starts = -1, np.zeros(0, int)
 
     def epoch(self, step: int) -> int:
@@ -104,7 +104,7 @@ class Batches:
 
     def __getitem__(self, step: int) -> Windows:
         starts = [self._start(number) for number in range(step * self.batch, (step + 1) * self.batch)]
-        return self.tape.cut(np.array(starts), self.window, self.training)
+        return self.record.cut(np.array(starts), self.window, self.training)
 
     def _start(self, number: int) -> int:
         epoch, place = divmod(number, self.per_epoch)
@@ -113,6 +113,6 @@ class Batches:
             rng = np.random.default_rng([*self.seed, epoch])
             self._epoch, self._starts = (
                 epoch,
-                rng.integers(len(self.tape)) + self.window * rng.permutation(self.per_epoch),
+                rng.integers(len(self.record)) + self.window * rng.permutation(self.per_epoch),
             )
         return int(self._starts[place])

@@ -16,7 +16,9 @@ from ..data.signals import chunks
 from ..data.suitability import require_informative
 from ..models.fields import FieldCheck
 from ..models.report import Report
+from ..models.scoring import fit_entries
 from ..nonlinear.base import NonlinearModel
+from ..nonlinear.levels import levelled
 from ..plots import networks as drawing
 from ..structure.feedthrough import first_lags
 from .settings import checked_settings
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from .simulator import Simulator
 
 _FEWEST_SAMPLES = 50
+_MOST_SCORED = 20_000
 # Chunks of this length keep a network's signals in the cache.
 _CHUNK = 8192
 
@@ -134,7 +137,11 @@ class deeprfir(NonlinearModel):
         _require_torch()
         from .estimation import estimate  # noqa: PLC0415 (it imports torch)
 
-        self._assign(**estimate(data, first_lags(data, nk), settings, started), _module=copy.deepcopy(module))
+        nk = first_lags(data, nk)
+        self._assign(**estimate(levelled(data, nk), nk, settings, started), _module=copy.deepcopy(module))
+        # A run over a long record would take seconds that `max_time` has no room for.
+        if max_time is None or len(data) <= _MOST_SCORED:
+            self._assign(report=Report(self.report, **fit_entries(self, data)))
 
     def to_torch(self) -> "Simulator":
         """Return a new torch module that computes what `sim` does, in float64 and in physical units.

@@ -14,10 +14,10 @@ from ..models.base import labels_of
 from ..models.report import Report
 from ..nonlinear.samples import redundancy
 from . import custom, networks
-from .batches import Scaling, Tape
-from .initial_estimate import Pilot
+from .batches import JoinedRecord, Scaling
+from .initial_estimate import InitialEstimate
 from .plan import THESIS_TAPS, THESIS_UNITS, Plan
-from .schedule import Campaign
+from .schedule import Schedule
 from .settings import Settings
 
 # The networks join the linear model only if they lower its held-out squared error by this share, and by this many
@@ -33,11 +33,11 @@ _LEAST_SHARE = 0.2
 
 
 def estimate(data: iddata, nk: Sequence[int], settings: Settings, started: float) -> dict[str, Any]:
-    form, pilot, scaling = settings.form, Pilot(data, nk), Scaling.of(data)
-    n = settings.n or (THESIS_TAPS if form == "thesis" else pilot.n)
+    form, initial, scaling = settings.form, InitialEstimate(data, nk), Scaling.of(data)
+    n = settings.n or (THESIS_TAPS if form == "thesis" else initial.n)
     basis, kernel = np.zeros((0, 0)), "none"
     if form != "module":
-        basis, kernel = pilot.basis(settings.kernel, n, form == "thesis")
+        basis, kernel = initial.basis(settings.kernel, n, form == "thesis")
 
     def build(plan: Plan) -> torch.nn.Module:
         return networks.build(form, data.nu, data.ny, basis, plan.units, plan.neurons, settings.module)
@@ -50,25 +50,25 @@ def estimate(data: iddata, nk: Sequence[int], settings: Settings, started: float
         else:
             # The filters in series reach further, but the plant does not. Windows that start from arbitrary
             # signals teach the network so.
-            lead = max(pilot.settling, 3 * n // 2)
-        tape = Tape(data, scaling, nk, lead, min(pilot.n, len(data) // (10 * len(data.experiments))))
-        with held_warnings() as doubts:
-            rival = pilot.rival(settings.max_time) if form == "residual" and settings.holdout != 0 else None
-        rival_errors = None if rival is None else tape.laid_out(_errors(rival, data, scaling))
-        campaign = Campaign(settings, tape, basis, build, started)
-        campaign.run()
-        example: Any = build(campaign.plan)
+            lead = max(initial.settling, 3 * n // 2)
+        record = JoinedRecord(data, scaling, nk, lead, min(initial.n, len(data) // (10 * len(data.experiments))))
+        with held_warnings() as messages:
+            rival = initial.rival(settings.max_time) if form == "residual" and settings.holdout != 0 else None
+        rival_errors = None if rival is None else record.laid_out(_errors(rival, data, scaling))
+        schedule = Schedule(settings, record, basis, build, started)
+        schedule.run()
+        example: Any = build(schedule.plan)
 
-    bests = [result["best"] for result in campaign.results]
+    bests = [result["best"] for result in schedule.results]
     # Weights in inverse proportion to the errors keep a network that was cut short from spoiling the rest.
     weights = 1 / np.array([best["error"] + 1e-16 for best in bests]) ** 2
     weights /= weights.sum()
-    trust, error = _blend(campaign, weights, rival_errors)
+    trust, error = _blend(schedule, weights, rival_errors)
     if trust.min() < 0.5:
-        for message in doubts:
+        for message in messages:
             warn(message)
-    steps = sum(result["step"] for result in campaign.results)
-    if settings.max_time and steps < min(_FEWEST_STEPS, settings.steps or _FEWEST_STEPS) and not campaign.interrupted:
+    steps = sum(result["step"] for result in schedule.results)
+    if settings.max_time and steps < min(_FEWEST_STEPS, settings.steps or _FEWEST_STEPS) and not schedule.interrupted:
         warn(f"max_time = {settings.max_time:g} s left time for {steps} steps of training only. Raise it.")
 
     kept = bests if trust.any() else bests[:1]
@@ -77,17 +77,17 @@ def estimate(data: iddata, nk: Sequence[int], settings: Settings, started: float
         taps = (1 - trust)[:, None, None] * rival.taps
         offset += (1 - trust) * (rival.offset + rival.taps.sum(axis=2) @ scaling.input_mean)
     memory = (lead if form == "module" else example.memory) + max(nk)
-    entries = {"method": "deeprfir", "form": form, "nk": tuple(nk), "samples": len(data)}
+    entries = {"method": "deeprfir", "form": form, "nk": tuple(nk), "samples": len(data), "fit_kind": "free run"}
     if form != "module":
-        entries |= {"kernel": kernel, "n": n, "units": campaign.plan.units, "neurons": campaign.plan.neurons}
+        entries |= {"kernel": kernel, "n": n, "units": schedule.plan.units, "neurons": schedule.plan.neurons}
     entries |= {"parameters": sum(p.numel() for p in example.parameters()), "networks": len(bests)}
-    entries |= _training_entries(campaign) | {"network_share": trust}
-    scored = "held_out" if campaign.plan.holdout else "training"
+    entries |= _training_entries(schedule) | {"network_share": trust}
+    scored = "held_out" if schedule.plan.holdout else "training"
     entries |= {f"{scored}_rmse": error * scaling.output_scale, f"{scored}_fit": 100 * (1 - error)}
     return labels_of(data) | {
         "offset": offset,
         "report": Report(entries),
-        "_architecture": (form, campaign.plan.units, campaign.plan.neurons),
+        "_architecture": (form, schedule.plan.units, schedule.plan.neurons),
         "_basis": basis,
         "_weights": tuple(Report({name: w.numpy() for name, w in best["weights"].items()}) for best in kept),
         "_gains": weights[: len(kept), None] * trust * scaling.output_scale,
@@ -97,7 +97,7 @@ def estimate(data: iddata, nk: Sequence[int], settings: Settings, started: float
         "_nk": tuple(nk),
         "_reach": max(memory if trust.any() else 0, taps.shape[-1] - 1),
         "_settled": max(lead + max(nk) if trust.any() else 0, taps.shape[-1] - 1),
-        "_curves": tuple(np.array(result["curve"]) for result in campaign.results),
+        "_curves": tuple(np.array(result["curve"]) for result in schedule.results),
     }
 
 
@@ -120,16 +120,16 @@ def _errors(model: FIR, data: iddata, scaling: Scaling) -> list[Array]:
     return [(part.y - model._simulate(part)) / scaling.output_scale for part in data.experiments]
 
 
-def _blend(campaign: Campaign, weights: Array, rival_errors: Array | None) -> tuple[Array, Array]:
+def _blend(schedule: Schedule, weights: Array, rival_errors: Array | None) -> tuple[Array, Array]:
     """Return for each output the share of the networks beside the linear model, and the scaled held-out RMSE.
 
     The linear model has seen the held-out samples, so a close call goes to it.
     """
-    tape, ours, theirs, counts = campaign.tape, [], [], []
-    for fold, (result, weight) in enumerate(zip(campaign.results, weights, strict=True)):
-        rows = tape.held_out_rows(campaign.plan.holdout, fold)
-        usable = tape.usable[rows]
-        ours.append((tape.y[:, rows] - result["best"]["outputs"].numpy().transpose(1, 0, 2))[:, usable])
+    record, ours, theirs, counts = schedule.record, [], [], []
+    for fold, (result, weight) in enumerate(zip(schedule.results, weights, strict=True)):
+        rows = record.held_out_rows(schedule.plan.holdout, fold)
+        usable = record.usable[rows]
+        ours.append((record.y[:, rows] - result["best"]["outputs"].numpy().transpose(1, 0, 2))[:, usable])
         theirs.append(ours[-1] if rival_errors is None else rival_errors[:, rows[usable]])
         # A network with next to no weight says nothing about the model.
         counts.append(np.full(usable.sum(), weight > 0.01 * weights.max()))
@@ -142,23 +142,23 @@ def _blend(campaign: Campaign, weights: Array, rival_errors: Array | None) -> tu
     if rival_errors is not None:
         gap = linear - network
         trust = np.clip(np.sum(linear * gap, axis=1) / (np.sum(gap**2, axis=1) + 1e-300), 0, 1)
-        repeats = np.array(list(map(redundancy, rival_errors[:, tape.usable], tape.y[:, tape.usable])))
+        repeats = np.array(list(map(redundancy, rival_errors[:, record.usable], record.y[:, record.usable])))
         independent = network.shape[1] / repeats
         least_gain = np.maximum(_LEAST_GAIN, -np.expm1(-_LEAST_GAINED_SAMPLES / independent))
         blended = squared_error(trust)
         trust[blended > (1 - _LEAST_LINEAR_GAIN) * squared_error(1.0)] = 1.0
         trust[blended >= (1 - least_gain) * squared_error(0.0)] = 0.0
         trust[trust < _LEAST_SHARE] = 0.0
-        trust[campaign.samples / repeats < _FEWEST_INDEPENDENT] = 0.0
+        trust[schedule.samples / repeats < _FEWEST_INDEPENDENT] = 0.0
     return trust, np.sqrt(squared_error(trust))
 
 
-def _training_entries(campaign: Campaign) -> dict[str, Any]:
-    plan, results = campaign.plan, campaign.results
+def _training_entries(schedule: Schedule) -> dict[str, Any]:
+    plan, results = schedule.plan, schedule.results
     return {
-        "device": str(campaign.device),
-        "seconds": campaign.seconds(),
-        "interrupted": campaign.interrupted,
+        "device": str(schedule.device),
+        "seconds": schedule.seconds(),
+        "interrupted": schedule.interrupted,
         "steps": sum(result["step"] for result in results),
         "best_steps": [result["best"]["step"] for result in results],
         "recoveries": sum(result["recoveries"] for result in results),

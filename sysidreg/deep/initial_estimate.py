@@ -8,12 +8,11 @@ import numpy as np
 from scipy import fft, linalg
 
 from ..checks import Array, warn
-from ..data.past import guessed_samples
-from ..data.record import iddata, merge
-from ..data.signals import chunks
+from ..data.past import excerpt, guessed_samples
+from ..data.record import iddata
 from ..fir.firreg import firreg
 from ..fir.model import FIR
-from ..nonlinear.initial_estimate import checked_length, linear_pilot, trimmed
+from ..nonlinear.initial_estimate import checked_length, linear_start, trimmed
 from ..priors import DC, IRP, SS, TC, Prior, Unpenalised
 from ..priors.kernels import DecayingKernel
 from ..regression.design import WHITE, Design, Disturbance, Experiment
@@ -26,7 +25,7 @@ from ..threads import single_blas_thread
 _SHORT = 10_000
 # The budget that has room for the default `firreg` of one channel. Its search cannot be cut short.
 _FIRREG_SECONDS = 2.0
-_PIECE, _MOST_PIECES = 8192, 16
+_MOST_SAMPLES = 131_072
 _FEWEST_TAPS, _SAMPLES_PER_TAP = 16, 8
 # A filter spans this share of the linear response's energy. The filters in series reach further.
 _SPANNED = 0.995
@@ -36,7 +35,7 @@ _RANK = 32
 _THESIS_KERNEL = TC(decay=0.93)
 
 
-class Pilot:
+class InitialEstimate:
     """A quick linear fit of at most about 130,000 samples.
 
     Attributes
@@ -48,12 +47,12 @@ class Pilot:
     """
 
     def __init__(self, data: iddata, nk: Sequence[int]) -> None:
-        self.data, self.nk = _excerpt(data), nk
+        self.data, self.nk = excerpt(data, _MOST_SAMPLES), nk
         checked_length(None, nk, self.data)
         with single_blas_thread():
             _warn_of_integrators(data)
             self.taps = trimmed(
-                [linear_pilot(self.data, i, None, nk).taps for i in range(data.ny)], self.data, nk, None
+                [linear_start(self.data, i, None, nk).taps for i in range(data.ny)], self.data, nk, None
             )
         self.settling = self.taps.shape[-1] - min(nk)
         u = np.concatenate([part.u for part in self.data.experiments])
@@ -149,13 +148,3 @@ def _leading_factor(covariance: Array, rank: int) -> Array:
     # Rounding must not choose the signs, or a change of units would change the start.
     signs = np.where(np.sum(vectors / np.arange(1, len(vectors) + 1)[:, None], axis=0) < 0, -1, 1)
     return (signs * vectors)[:, kept] * np.sqrt(variances[kept] / variances[kept].mean())
-
-
-def _excerpt(data: iddata) -> iddata:
-    """Return the record, or pieces from all over a long one."""
-    if len(data) <= _PIECE * _MOST_PIECES:
-        return data
-    pieces = [(part, rows) for part in data.experiments for rows in chunks(0, len(part), _PIECE)]
-    count = len(pieces) * _PIECE * _MOST_PIECES // len(data)
-    chosen = (pieces[i] for i in np.linspace(0, len(pieces) - 1, max(count, 1)).round().astype(int))
-    return merge(*(part[rows].forget() if rows.start else part[rows] for part, rows in chosen))

@@ -46,9 +46,9 @@ def reference_steps(samples: int) -> int:
     return min(default_steps(samples), _STEPS)
 
 
-def plan(settings: Settings, samples: int, tape: int, lead: int, steps: int) -> Plan:
-    """Plan for `samples` usable ones on a `tape` of that length, and about `steps` in all. Given settings win."""
-    chosen = _thesis_plan(samples, steps) if settings.form == "thesis" else _automatic_plan(samples, tape, lead, steps)
+def plan(settings: Settings, samples: int, total: int, lead: int, steps: int) -> Plan:
+    """Plan for `samples` usable ones among a `total` of so many, and about `steps` in all. Given settings win."""
+    chosen = _thesis_plan(samples, steps) if settings.form == "thesis" else _automatic_plan(samples, total, lead, steps)
     if settings.form == "module":
         chosen = chosen._replace(networks=1, learning_rate=3e-3)
     if settings.kernel is not None and settings.kernel.name == "none":
@@ -58,7 +58,7 @@ def plan(settings: Settings, samples: int, tape: int, lead: int, steps: int) -> 
     if settings.max_time is None or settings.steps is not None:
         return chosen._replace(steps=math.ceil(steps / chosen.networks))
     # The clock sets the pace. The limit only ends a run that has nothing more to learn.
-    return chosen._replace(steps=3 * _useful_steps(tape / (chosen.window * chosen.batch)))
+    return chosen._replace(steps=3 * _useful_steps(total / (chosen.window * chosen.batch)))
 
 
 def _thesis_plan(samples: int, steps: int) -> Plan:
@@ -76,12 +76,12 @@ def _thesis_plan(samples: int, steps: int) -> Plan:
     )
 
 
-def _automatic_plan(samples: int, tape: int, lead: int, steps: int) -> Plan:
+def _automatic_plan(samples: int, total: int, lead: int, steps: int) -> Plan:
     capacity = min(steps / _STEPS, samples / _SAMPLES)
-    length = min(2 ** math.ceil(math.log2(max(4 * lead, 1024))), next_fast_len(tape + lead, real=True))
+    length = min(2 ** math.ceil(math.log2(max(4 * lead, 1024))), next_fast_len(total + lead, real=True))
     window = length - lead
-    batch = max(min(_BATCH_SAMPLES // length, tape // window), 1)
-    per_epoch = tape / (window * batch)
+    batch = max(min(_BATCH_SAMPLES // length, total // window), 1)
+    per_epoch = total / (window * batch)
     networks = min(max(steps // _useful_steps(per_epoch), 1), _MOST_NETWORKS)
     return Plan(
         units=min(max(round(_UNITS * capacity**0.25), 2), 9),

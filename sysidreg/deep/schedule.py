@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from ..checks import Array, warn
 from ..saving import replacing
-from .batches import Tape
+from .batches import JoinedRecord
 from .plan import Plan, default_steps, plan, reference_steps
 from .settings import Settings
 from .training import TRAININGS, Training
@@ -27,7 +27,7 @@ _PROBE_STEPS, _PROBE_SHARE = 60, 0.01
 _RESERVED_SHARE, _RESERVED_SECONDS = 0.005, 0.05
 
 
-class Campaign:
+class Schedule:
     """Trains one network after another, each with other blocks held out.
 
     Attributes
@@ -38,14 +38,19 @@ class Campaign:
     """
 
     def __init__(
-        self, settings: Settings, tape: Tape, basis: Array, build: Callable[[Plan], torch.nn.Module], started: float
+        self,
+        settings: Settings,
+        record: JoinedRecord,
+        basis: Array,
+        build: Callable[[Plan], torch.nn.Module],
+        started: float,
     ) -> None:
-        self.settings, self.tape, self.build, self.started = settings, tape, build, started
-        self.device, self.samples = _device(settings.device), int(tape.usable.sum())
+        self.settings, self.record, self.build, self.started = settings, record, build, started
+        self.device, self.samples = _device(settings.device), int(record.usable.sum())
         self.results: list[dict[str, Any]] = []
         self.interrupted, self._resumed, self._begun = False, None, 0.0
         self._path = None if settings.checkpoint is None else Path(settings.checkpoint).expanduser()
-        self._identity = _identity(settings, tape, basis) if self._path else ""
+        self._identity = _identity(settings, record, basis) if self._path else ""
         if self._path and self._path.exists():
             self._resume(self._path)
         else:
@@ -121,13 +126,13 @@ class Campaign:
     def _training(self, chosen: Plan, fold: int) -> Training:
         seed = self.settings.seed
         torch.default_generator.manual_seed((1000 * seed + fold) % 2**63)
-        return TRAININGS[self.settings.form](self.build(chosen), self.tape, chosen, seed, fold, self.device)
+        return TRAININGS[self.settings.form](self.build(chosen), self.record, chosen, seed, fold, self.device)
 
     def _time_left(self) -> float:
         return (self.settings.max_time or float("inf")) * (1 - _RESERVED_SHARE) - _RESERVED_SECONDS - self.seconds()
 
     def _plan_for(self, steps: int) -> Plan:
-        return plan(self.settings, self.samples, len(self.tape), self.tape.lead, steps)
+        return plan(self.settings, self.samples, len(self.record), self.record.lead, steps)
 
     def _budget(self) -> int:
         """Return the steps to plan for: as given, by default, or as many as the measured speed allows."""
@@ -162,7 +167,7 @@ class Campaign:
         self.started, self._begun = time.perf_counter() - saved["seconds"], saved["begun"]
 
 
-def _identity(settings: Settings, tape: Tape, basis: Array) -> str:
+def _identity(settings: Settings, record: JoinedRecord, basis: Array) -> str:
     """Return a digest of the data and of the settings that shape the result."""
     ignored = ("device", "checkpoint", "progress", "kernel", "module")
     described = [(name, value) for name, value in vars(settings).items() if name not in ignored]
@@ -170,7 +175,7 @@ def _identity(settings: Settings, tape: Tape, basis: Array) -> str:
     described += [(name, tuple(value.shape)) for name, value in module.items()]
     # The kernel is rounded, since another machine's linear fit differs in the last digits.
     digest = hashlib.sha256(f"{described} {basis.shape} {abs(basis).sum():.3g}".encode())
-    for signals in (tape.u, tape.y):
+    for signals in (record.u, record.y):
         digest.update(signals.data)
     return digest.hexdigest()
 

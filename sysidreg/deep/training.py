@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .batches import Batches, Tape, Windows
+from .batches import Batches, JoinedRecord, Windows
 from .plan import Plan
 from .soap import Soap
 
@@ -26,7 +26,7 @@ _MOST_REGULARIZATION_FACTOR = 10
 
 
 class Training:
-    """SOAP at a rate that falls linearly to zero. The checks judge a running average.
+    """SOAP at a rate that falls linearly to zero. The checks score a running average.
 
     Attributes
     ----------
@@ -38,12 +38,14 @@ class Training:
     # The weights are averaged over this share of the steps so far.
     AVERAGED_SHARE = 0.02
 
-    def __init__(self, network: nn.Module, tape: Tape, plan: Plan, seed: int, fold: int, device: torch.device) -> None:
+    def __init__(
+        self, network: nn.Module, record: JoinedRecord, plan: Plan, seed: int, fold: int, device: torch.device
+    ) -> None:
         self.network, self.plan, self.device = network.to(device).train(), plan, device
         self.average = copy.deepcopy(self.network).eval()
-        training, self.held_out = tape.split(plan.holdout, fold)
+        training, self.held_out = record.split(plan.holdout, fold)
         self._samples = int(training.sum())
-        self.batches = Batches(tape, training, plan.window, plan.batch, (seed, fold))
+        self.batches = Batches(record, training, plan.window, plan.batch, (seed, fold))
         self.parameters = [p for p in self.network.parameters() if p.requires_grad]
         self._averages = [p.detach() for p in self.average.parameters() if p.requires_grad]
         self.optimiser = self._new_optimiser()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array, whole_number
+from ..data.past import longest_span
 from ..data.record import iddata
 from ..priors import TC, Unpenalised
 from ..regression.solver import Block, Regression, Solution
@@ -23,12 +24,12 @@ MOST_TAPS = 2000
 _MOST_CHOSEN_TAPS = 1024
 _FIRST_LENGTH = 32
 # Twice as many taps must gain this much of -2 log evidence, and more where they explain little.
-_EVIDENT, _BEYOND_DOUBT, _HARDLY_EXPLAINED = 4.0, 25.0, 0.8
+_EVIDENT, _STRONGLY_EVIDENT, _HARDLY_EXPLAINED = 4.0, 25.0, 0.8
 # The share of a response that may lie past the last tap.
 _TRUNCATION = 1e-3
 
 
-class Pilot(NamedTuple):
+class LinearStart(NamedTuple):
     """Taps (nu, n), and the share of the output's variance that they leave."""
 
     taps: Array
@@ -38,7 +39,7 @@ class Pilot(NamedTuple):
 def checked_length(n: Any, nk: Sequence[int], data: iddata) -> int | None:
     """Return a user's number of taps, if it suits the delays and the limit."""
     n = None if n is None else whole_number(n, "n", 1)
-    if max(nk) >= min(n or math.inf, _longest(data) // 2):
+    if max(nk) >= min(n or math.inf, longest_span(data) // 2):
         raise ValueError(f"The delay nk = {max(nk)} leaves no taps or too few samples. Lower nk, or raise n.")
     if sum((n or 0) - delay for delay in nk) > MOST_TAPS:
         raise ValueError(
@@ -47,14 +48,14 @@ def checked_length(n: Any, nk: Sequence[int], data: iddata) -> int | None:
     return n
 
 
-def linear_pilot(data: iddata, output: int, n: int | None, nk: Sequence[int]) -> Pilot:
+def linear_start(data: iddata, output: int, n: int | None, nk: Sequence[int]) -> LinearStart:
     """Return the best linear approximation of one output. Without `n`, it is twice as long as is evident."""
-    limit = max(nk) + max(min(len(data) // 2, _longest(data), _MOST_CHOSEN_TAPS // data.nu), 2)
+    limit = max(nk) + max(min(len(data) // 2, longest_span(data), _MOST_CHOSEN_TAPS // data.nu), 2)
     best = fit = _LinearFit(data, output, nk, n or min(max(nk) + _FIRST_LENGTH, limit))
     while not n and fit.n < limit:
         fit = _LinearFit(data, output, nk, min(2 * fit.n - max(nk), limit))
         gain = fit.fitted(best.n, fit.solution.x).loss - fit.solution.loss
-        if gain > (_EVIDENT if fit.unexplained < _HARDLY_EXPLAINED else _BEYOND_DOUBT):
+        if gain > (_EVIDENT if fit.unexplained < _HARDLY_EXPLAINED else _STRONGLY_EVIDENT):
             best = fit
         # A fit that explains little may not have reached the end of a dead time.
         elif best.unexplained < 0.5 or fit.n - max(nk) >= 8 * _FIRST_LENGTH:
@@ -63,7 +64,7 @@ def linear_pilot(data: iddata, output: int, n: int | None, nk: Sequence[int]) ->
         # A tail may be too small to show beside the nonlinearity, but it will once that is modelled.
         longer = min(2 * best.n - max(nk), limit)
         best = fit if fit.n == longer else _LinearFit(data, output, nk, longer)
-    return Pilot(best.taps, best.unexplained)
+    return LinearStart(best.taps, best.unexplained)
 
 
 def trimmed(responses: Sequence[Array], data: iddata, nk: Sequence[int], n: int | None) -> Array:
@@ -71,10 +72,6 @@ def trimmed(responses: Sequence[Array], data: iddata, nk: Sequence[int], n: int 
     length = max(taps.shape[1] for taps in responses)
     stacked = np.array([np.pad(taps, ((0, 0), (0, length - taps.shape[1]))) for taps in responses])
     return stacked[..., : n or max(settling(stacked, data, _TRUNCATION), (length + max(nk)) // 2 + 1)].copy()
-
-
-def _longest(data: iddata) -> int:
-    return max(len(part) + part.history for part in data.experiments)
 
 
 class _LinearFit:

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from ..checks import Array
+from ..data.past import known_inputs, past_of
 from ..data.record import iddata
 from ..data.signals import CHUNK, chunks
 from ..lti.filters import convolve
@@ -37,9 +38,9 @@ class Samples(NamedTuple):
         """Lay out `data` for lags up to `reach`, leaving out rows within `settling` of an unknown past."""
         pieces, rows, start = [], [], 0
         for part in data.experiments:
-            earlier = part.with_history().y[np.maximum(np.arange(-reach, 0) + part.history, 0)]
-            pieces += [np.hstack([part.inputs_before(reach), earlier]), np.hstack([part.u, part.y])]
-            guessed = min(settling - part.history, len(part) // 2) if part.past is None else 0
+            past = past_of(part, reach)
+            pieces += [np.hstack([past.u, past.y]), np.hstack([part.u, part.y])]
+            guessed = int(np.clip(settling - known_inputs(part), 0, len(part) // 2))
             first = max(guessed, output_reach - part.history, 0)
             rows.append(start + reach + part._at_measured(np.arange(len(part)), slice(first, None)))
             start += reach + len(part)
@@ -63,7 +64,7 @@ def mean_levels(data: iddata) -> Array:
 
 def input_range(data: iddata) -> Array:
     """Return the least and the greatest value of each input, (2, nu)."""
-    inputs = [u for part in data.experiments for u in (part.inputs_before(1), part.u)]
+    inputs = [u for part in data.experiments for u in (past_of(part, 1).u, part.u)]
     return np.array([np.min([u.min(axis=0) for u in inputs], axis=0), np.max([u.max(axis=0) for u in inputs], axis=0)])
 
 

@@ -19,7 +19,7 @@ from ..models.linear import LinearModel
 from ..models.report import Report
 from ..models.scoring import fit_kind, score
 from ..structure.lagged import SAMPLES
-from .noise_model import with_autoregression
+from ..structure.noise_model import with_autoregression
 from .plausibility import NOTABLE_ERROR
 from .search import Point
 

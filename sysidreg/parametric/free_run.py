@@ -12,8 +12,8 @@ from ..data.past import has_moves, is_step_test, past_of
 from ..data.record import iddata
 from ..regression.least_squares import triangle
 from ..structure.dead_time import find_dead_times
-from .misfit import input_shapes
-from .noise_model import WHITE, NoiseModel
+from ..structure.lagged import input_shapes
+from ..structure.noise_model import WHITE, NoiseModel
 from .plausibility import CLEARLY, rest_suffices, runs_better
 from .search import Noise, Piece, Point, minimise, with_noise_model
 

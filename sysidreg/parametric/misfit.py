@@ -10,25 +10,12 @@ from ..checks import Array
 from ..data.past import excerpt, guessed_samples, past_of
 from ..data.record import iddata
 from ..models.linear import LinearModel
-from ..regression.least_squares import lagged
-from ..structure.lagged import LAGS, lag_bank
-from .noise_model import Errors, NoiseModel, fit_noise, regressed
+from ..structure.lagged import LAGS, input_shapes
+from ..structure.noise_model import Errors, NoiseModel, fit_noise, regressed
 
 _MOST_SAMPLES = 2048
 # A change counts from so many standard errors on.
 _DEVIATIONS = 3.0
-
-
-def input_shapes(u: Array, delays: Sequence[int], samples: int, taps: int) -> Array:
-    """Return responses from rest to the inputs (N, nu) that span any smooth one in a record of so many `samples`.
-
-    The rows run from the quickest shape to the slowest, each for all inputs.
-    """
-    shapes = []
-    for values, delay in zip(u.T, delays, strict=True):
-        late, *later = lagged(values, range(delay, delay + taps + 1))
-        shapes.append([late, *later, *lag_bank(late, samples)])
-    return np.swapaxes(shapes, 0, 1).reshape(-1, len(u))
 
 
 def step_errors(model: LinearModel, data: iddata, delays: Array) -> list[tuple[float, NoiseModel]]:

@@ -16,7 +16,7 @@ from ..checks import Array
 from ..deadline import check_deadline
 from ..regression.least_squares import back_substitute, filtered, regress, triangle
 from ..regression.noise import fit_autoregression
-from .noise_model import WHITE, Errors, NoiseFit, NoiseModel, fit_noise
+from ..structure.noise_model import WHITE, Errors, NoiseFit, NoiseModel, fit_noise
 
 # Changes of the loss, on the scale of -2 log likelihood: what a step must promise, and what a damped one must gain.
 _TOLERANCE, _STALL = 1e-3, 0.05

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import fft, signal, special
 
 from ..checks import Array
+from ..regression.least_squares import lagged
 from ..regression.noise import fit_autoregression, gram_factor
 from ..regression.statistics import lagged_products
 
@@ -95,6 +96,18 @@ def lag_bank(u: Array, samples: int) -> Array:
     poles = np.exp(-(0.5 ** np.arange(max(math.log2(samples / 3), 1))))
     # A tiny floor keeps decaying responses clear of slow subnormal numbers.
     return np.array([signal.lfilter([1 - pole], [1, -pole], u + 1e-60) for pole in poles])
+
+
+def input_shapes(u: Array, delays: Sequence[int], samples: int, taps: int) -> Array:
+    """Return responses from rest to the inputs (N, nu) that span any smooth one in a record of so many `samples`.
+
+    The rows run from the quickest shape to the slowest, each for all inputs.
+    """
+    shapes = []
+    for values, delay in zip(u.T, delays, strict=True):
+        late, *later = lagged(values, range(delay, delay + taps + 1))
+        shapes.append([late, *later, *lag_bank(late, samples)])
+    return np.swapaxes(shapes, 0, 1).reshape(-1, len(u))
 
 
 def last_columns_matter(products: Array, tested: int, rows: int) -> bool:

@@ -12,20 +12,24 @@ _FAR, _MOST = 6.0, 0.98
 _HARMFUL = 0.02
 
 
-def warn_of_glitches(data: iddata) -> None:
-    """Warn of rare spikes in an output, unless an input has pulses that could cause them."""
-    parts = data.experiments
-    if any(len(_spikes([part.u[:, j] for part in parts])) for j in range(data.nu)):
-        return
+def describe_glitches(data: iddata) -> dict[str, str]:
+    """Describe the rare spikes of each output that has some, unless an input has pulses that could cause them."""
+    parts, found = data.experiments, {}
     starts = np.cumsum([0, *map(len, parts)])
     for i, name in enumerate(data.output_names):
-        if len(found := _spikes([part.y[:, i] for part in parts])):
-            number = np.searchsorted(starts, found[0], "right") - 1
-            place = f"sample {found[0] - starts[number]}" + f" of experiment {number}" * (len(parts) > 1)
-            warn(
-                f"The output {name!r} has {len(found)} spike(s), the largest at {place}. If they are faults, they "
+        if len(spikes := _spikes([part.y[:, i] for part in parts])):
+            number = np.searchsorted(starts, spikes[0], "right") - 1
+            place = f"sample {spikes[0] - starts[number]}" + f" of experiment {number}" * (len(parts) > 1)
+            found[name] = (
+                f"The output {name!r} has {len(spikes)} spike(s), the largest at {place}. If they are faults, they "
                 "distort the fit: set them to NaN, and fill them with sr.misdata."
             )
+    return {} if found and any(len(_spikes([part.u[:, j] for part in parts])) for j in range(data.nu)) else found
+
+
+def warn_of_glitches(data: iddata) -> None:
+    for message in describe_glitches(data).values():
+        warn(message)
 
 
 def _spikes(signals: list[Array]) -> Array:

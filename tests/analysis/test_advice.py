@@ -42,10 +42,22 @@ def closed_loop():
         ("excitation", PLANT.respond(U) + 0.05 * NOISE, np.column_stack([U, U + 0.1 * NOISE[::-1]])),
         ("drift", PLANT.respond(U) + 0.05 * NOISE + np.linspace(0, 1, 800), U),
         ("drift", PLANT.respond(U).cumsum() + 0.05 * NOISE, U),
+        ("hum", PLANT.respond(U) + 0.05 * NOISE + 0.1 * np.sin(0.7 * np.arange(800)), U),
+        ("outliers", PLANT.respond(U) + 0.05 * NOISE + 9 * (np.arange(800) == 300), U),
         ("feedback", *closed_loop()),
         ("nonlinearity", PLANT.respond(np.clip(U, -1, 1)) + 0.05 * NOISE, U),
     ],
-    ids=["one sine", "constant", "collinear", "ramp", "integrator", "closed loop", "saturation"],
+    ids=["one sine", "constant", "collinear", "ramp", "integrator", "hum", "spike", "closed loop", "saturation"],
 )
 def test_each_fault_is_found_alone(topic, y, u):
     assert sr.advice(sr.iddata(y, u)).problems == (topic,)
+
+
+def test_the_frequency_of_hum_is_given_in_hertz():
+    y = PLANT.respond(U) + 0.05 * NOISE + 0.1 * np.sin(2 * np.pi * 50 * np.arange(800) / 1000)
+    assert "a sinusoid at 50" in repr(sr.advice(sr.iddata(y, U, 0.001))).replace("49.9", "50.")
+
+
+def test_a_drift_that_only_a_whole_long_record_shows():
+    u, noise = np.random.default_rng(1).standard_normal((2, 200_000))
+    assert sr.advice(sr.iddata(PLANT.respond(u) + 0.1 * noise + np.linspace(0, 0.5, len(u)), u)).problems == ("drift",)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, special
 
 import sysidreg as sr
-from sysidreg.deep.batches import Batches, Scaling, Tape
+from sysidreg.deep.batches import Batches, JoinedRecord, Scaling
 from sysidreg.deep.plan import Plan
 
 torch = pytest.importorskip("torch")
@@ -77,7 +77,7 @@ def test_thesis_start_and_rate():
     network = ThesisNetwork(1, 1, np.eye(6), 1, 50)
     assert_allclose(array(network.dense[0][0].weight).max(), np.sqrt(3 / 50), rtol=0.01)
     plan = Plan(1, 50, 1, 100, window=20, batch=1, holdout=0.1, learning_rate=1e-3, regularization=0.0)
-    run = ThesisTraining(network, Tape(ramps(95), UNSCALED, [0], 5, 0), plan, 0, 0, torch.device("cpu"))
+    run = ThesisTraining(network, JoinedRecord(ramps(95), UNSCALED, [0], 5, 0), plan, 0, 0, torch.device("cpu"))
     for step, epoch in [(1, 0), (5, 0), (6, 1), (51, 10)]:
         run.state["step"] = step
         assert_allclose(run._rate(0.5), 1e-3 / np.sqrt(1 + 0.15 * epoch))
@@ -136,9 +136,9 @@ def test_rotations_solve_a_badly_conditioned_regression():
 
 def test_an_epoch_covers_the_training_samples_and_no_held_out_one():
     data = ramps(300, 168, past=0)
-    tape = Tape(data, UNSCALED, [2], lead=16, settling=8)
-    training, held_out = tape.split(0.2, fold=0)
-    batches = Batches(tape, training, window=50, batch=2, seed=[0])
+    record = JoinedRecord(data, UNSCALED, [2], lead=16, settling=8)
+    training, held_out = record.split(0.2, fold=0)
+    batches = Batches(record, training, window=50, batch=2, seed=[0])
     windows = [batches[step] for step in range(5)]
     seen, held = np.concatenate([w.y[w.weights > 0] for w in windows]), held_out.y[held_out.weights > 0]
     assert_array_equal(np.sort(np.append(seen, held)), np.concatenate([part.y[:, 0] for part in data.experiments]))
@@ -146,10 +146,10 @@ def test_an_epoch_covers_the_training_samples_and_no_held_out_one():
     for u, y, weights in windows:
         # Each output meets the input of two samples earlier, or the given past.
         assert_array_equal(u[..., 16:][weights > 0], np.where(y % 1000 < 2, 0, y - 2)[weights > 0])
-    assert not np.intersect1d(tape.held_out_rows(0.2, 0), tape.held_out_rows(0.2, 1)).size
+    assert not np.intersect1d(record.held_out_rows(0.2, 0), record.held_out_rows(0.2, 1)).size
 
 
 def test_the_start_is_left_out_unless_the_past_is_known():
-    unknown, periodic = (Tape(ramps(100, period=period), UNSCALED, [0], 10, 8) for period in (None, 100))
+    unknown, periodic = (JoinedRecord(ramps(100, period=period), UNSCALED, [0], 10, 8) for period in (None, 100))
     assert (unknown.usable.sum(), periodic.usable.sum()) == (92, 100)
     assert_array_equal(periodic.u[0, :10], periodic.u[0, -10:])

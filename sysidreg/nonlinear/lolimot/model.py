@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...checks import Array, whole_number
+from ...data.past import with_past
 from ...data.record import iddata
 from ...data.signals import channel_levels, positions
 from ...fir.model import FIR
@@ -13,6 +14,7 @@ from ...models.base import labels_of
 from ...models.fields import FieldCheck
 from ...models.linear import LinearModel
 from ...models.report import Report
+from ...models.scoring import fit_entries
 from ...plots import nonlinear as drawing
 from ..base import DIFFERENCE_STEP, NonlinearModel
 from ..samples import input_range
@@ -113,6 +115,7 @@ class lolimot(NonlinearModel):
         self._assign(**labels_of(data), offset=centre[data.nu :], _centre=centre[: data.nu], _networks=networks)
         self._assign(_range=input_range(data))
         self._assign(report=Report(report, output_bounds=self.output_bounds()))
+        self._assign(report=Report(self.report, **fit_entries(self, data)))
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -221,9 +224,8 @@ class lolimot(NonlinearModel):
 
     def _measured(self, record: iddata, output_reach: int) -> tuple[Array, Array]:
         """Return the centred inputs and outputs, each led by the samples that its lags need."""
-        u = np.concatenate([record.inputs_before(self._evaluator.n - 1), record.u])
-        rows = np.maximum(np.arange(-output_reach, len(record)) + record.history, 0)
-        return u - self._centre, record.with_history().y[rows] - self.offset
+        (y, _), (_, u) = with_past(record, output_reach), with_past(record, self._evaluator.n - 1)
+        return u - self._centre, y - self.offset
 
     def _free_run(self, u: Array, level: Array) -> Array:
         evaluator = self._evaluator

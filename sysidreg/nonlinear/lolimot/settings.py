@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ...checks import Array, flag, one_of, whole_number
 from ...data.missing import refilled
-from ...data.record import iddata, merge, require_iddata
+from ...data.past import excerpt
+from ...data.record import iddata, require_iddata
 from ...data.signals import positions, same_sample_time
 from ...data.suitability import require_informative
 from ...priors import TC, Physical, Prior, Unpenalised, as_priors
@@ -16,16 +15,17 @@ from ...structure.feedthrough import first_lags
 from ...structure.outliers import warn_of_glitches
 from ...threads import single_blas_thread
 from ..initial_estimate import checked_length, trimmed
+from ..levels import levelled
 from ..nlhw.blocks import Layout
-from ..nlhw.estimation import fit_chain, unsettled
+from ..nlhw.estimation import fit_cascade, unsettled
 from ..nlhw.spline import LINE
 from ..samples import LEAST_SAMPLES, mean_levels
 from .physical import pulse_responses
 from .scheduling import Variables, given_variables
 
 _ARX_ORDER, _MOST_ARX_ORDER = 2, 100
-_PILOT_SAMPLES = 30_000
-_PILOT_MAP_SIZE = 15
+_START_SAMPLES = 30_000
+_START_MAP_SIZE = 15
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,7 @@ def checked_settings(data: iddata, n: Any, nk: Any, regressors: Any, size: Any, 
     if local == "arx" and order > min(len(data) // 10, _MOST_ARX_ORDER):
         raise ValueError(f"n = {n} is the order of local ARX models: at most {_MOST_ARX_ORDER}, or one per 10 samples.")
     warn_of_glitches(data)
+    data = levelled(data, nk) if checked["offset"] else data
     linear, unsettled_rows = _inner_filters(data, length, nk)
     n = order if local == "arx" else linear.shape[2]
     physical = None if options["prior"] is None else pulse_responses(options["prior"], data, n)
@@ -112,23 +113,13 @@ def _inner_filters(data: iddata, n: int | None, nk: Sequence[int]) -> tuple[Arra
 
     Fitted together with an output map, they are far less disturbed by the nonlinearity than a linear model's.
     """
-    share = max(_PILOT_SAMPLES // len(data.experiments), 1000)
-    excerpt = merge(*(_liveliest(part, share) for part in data.experiments))
-    layout, centre = Layout(n, nk, [TC()] * data.nu, LINE, _PILOT_MAP_SIZE, True), mean_levels(excerpt)
+    part = excerpt(data, _START_SAMPLES)
+    layout, centre = Layout(n, nk, [TC()] * data.nu, LINE, _START_MAP_SIZE, True), mean_levels(part)
     with single_blas_thread():
-        fits = [fit_chain(excerpt, centre, i, layout, lambda: None) for i in range(data.ny)]
+        fits = [fit_cascade(part, centre, i, layout, lambda: None) for i in range(data.ny)]
     # The network is expected to leave less than the Wiener model does.
-    rows = max(unsettled(fit.chain.taps, data, fit.unexplained / 4) for fit in fits)
-    return trimmed([fit.chain.taps for fit in fits], data, nk, n), rows
-
-
-def _liveliest(record: iddata, length: int) -> iddata:
-    """Return the stretch of `length` samples in which the least active input moves most."""
-    moves = np.cumsum(np.abs(np.diff(record.u, axis=0, prepend=record.u[:1])), axis=0)
-    if len(moves) <= length:
-        return record
-    start = int(np.argmax(np.min((moves[length:] - moves[:-length]) / (moves[-1] + 1e-300), axis=1)))
-    return record[start : start + length]
+    rows = max(unsettled(fit.cascade.taps, data, fit.unexplained / 4) for fit in fits)
+    return trimmed([fit.cascade.taps for fit in fits], data, nk, n), rows
 
 
 def _checked_validation(validation: Any, data: iddata) -> iddata | None:

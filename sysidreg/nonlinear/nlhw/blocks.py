@@ -1,4 +1,4 @@
-"""Estimation of the chain y = h(sum of g_j * f_j(u_j)) for one output, on centred signals.
+"""Estimation of the cascade y = h(sum of g_j * f_j(u_j)) for one output, on centred signals.
 
 Each Gauss-Newton step is a linear regression on the engine, which also tunes the priors of the taps and maps.
 """
@@ -29,7 +29,7 @@ _DRIFT = 0.03
 
 
 class Layout(NamedTuple):
-    """What is fixed about a chain. The sizes count the coefficients of the maps."""
+    """What is fixed about a cascade. The sizes count the coefficients of the maps."""
 
     n: int | None
     nk: Sequence[int]
@@ -39,7 +39,7 @@ class Layout(NamedTuple):
     offset: bool
 
 
-class Chain(NamedTuple):
+class Cascade(NamedTuple):
     """A map for each input, taps (nu, n), and the output's map."""
 
     input_maps: tuple[Spline, ...]
@@ -54,12 +54,12 @@ class Chain(NamedTuple):
         return filtered(self.taps[None], self.mapped(u))[0]
 
 
-class ChainFit:
-    """Improves `chain` on the samples. `solution` is that of the last step, with the blocks in the chain's order."""
+class CascadeFit:
+    """Improves `cascade` on the samples. `solution` is that of the last step, with its blocks in that order."""
 
     def __init__(
         self,
-        chain: Chain,
+        cascade: Cascade,
         samples: Samples,
         output: int,
         layout: Layout,
@@ -67,14 +67,14 @@ class ChainFit:
         tuning: Array | None = None,
     ) -> None:
         nk, kernels, offset = layout.nk, layout.kernels, layout.offset
-        nu, n = chain.taps.shape
+        nu, n = cascade.taps.shape
         self.samples, self.offset, self.u, self.y = samples, offset, samples.signals[:nu], samples.signals[nu + output]
         self.lags, self.estimated = [range(delay, n) for delay in nk], np.arange(n) >= np.array(nk)[:, None]
-        maps = [Block(smoothness(size := len(f.coefficients)), size) for f in (*chain.input_maps, chain.output_map)]
+        maps = [Block(smoothness(size := len(f.coefficients)), size) for f in (*cascade.input_maps, cascade.output_map)]
         self.blocks = [*maps[:-1], *map(Block, kernels, map(len, self.lags)), maps[-1]]
         self.edges = np.cumsum([block.size for block in self.blocks])
         self.energy = float(np.sum(self.y[samples.rows] ** 2)) + 1e-290
-        self._move_to(chain)
+        self._move_to(cascade)
         self.solution = self._step(tuning)
         for _ in range(_STEPS):
             check_deadline()
@@ -104,17 +104,17 @@ class ChainFit:
         """A change of the squared error that noise or rounding could make."""
         return self.squared_error * max(0.2 * self.redundancy / len(self.samples.rows), 3e-4) + 1e-12 * self.energy
 
-    def _move_to(self, chain: Chain) -> None:
-        self.chain, self.inner = chain, chain.inner(self.u)
-        outputs = chain.output_map(self.inner[self.samples.rows])
+    def _move_to(self, cascade: Cascade) -> None:
+        self.cascade, self.inner = cascade, cascade.inner(self.u)
+        outputs = cascade.output_map(self.inner[self.samples.rows])
         errors = self.y[self.samples.rows] - outputs
         self.squared_error, self.redundancy = float(errors @ errors), redundancy(errors, outputs)
 
     def _step(self, start: Array | None) -> Solution:
-        h, inner = self.chain.output_map, self.inner[self.samples.rows]
+        h, inner = self.cascade.output_map, self.inner[self.samples.rows]
         if max(abs(inner.min() - h.lower), abs(inner.max() - h.upper)) > _DRIFT * (h.upper - h.lower):
-            self._move_to(self.chain._replace(output_map=Spline.through(h, inner, len(h.coefficients))))
-        maps, taps, h = self.chain
+            self._move_to(self.cascade._replace(output_map=Spline.through(h, inner, len(h.coefficients))))
+        maps, taps, h = self.cascade
         theta = np.concatenate([*(f.coefficients for f in maps), taps[self.estimated], h.coefficients])
         products, gauge = self._linearised(theta), self._gauge(theta)
         count = len(gauge) + 2 + max(len(inner) / self.redundancy, min(len(inner), 20))
@@ -128,8 +128,8 @@ class ChainFit:
         before, negligible, linear = self.squared_error, self._negligible, Statistics(products, count)
         for halving in range(_HALVINGS):
             trial = theta + (solution.theta - theta) / 2**halving
-            self._move_to(self._chain_at(trial))
-            # The priors may rightly raise the error, so a step is judged by whether it keeps its promise.
+            self._move_to(self._cascade_at(trial))
+            # The priors may rightly raise the error, so a step counts by whether it keeps its promise.
             promised = linear.squared_error(trial)
             if self.squared_error < promised + 0.75 * abs(before - promised) + negligible:
                 break
@@ -137,14 +137,14 @@ class ChainFit:
 
     def _linearised(self, theta: Array) -> Array:
         """Return the products of the Jacobian J, and of the target ``errors + J theta``."""
-        (maps, taps, h), reach = self.chain, self.chain.taps.shape[1] - 1
+        (maps, taps, h), reach = self.cascade, self.cascade.taps.shape[1] - 1
         products = np.zeros((len(theta) + 1,) * 2)
         for stretch in self.samples.stretches():
             for rows in chunks(stretch[0], stretch[-1] + 1, _PIECE):
                 u, inner = self.u[:, rows.start - reach : rows.stop], self.inner[rows]
                 bases = [(f.basis(signal).T, g) for f, signal, g in zip(maps, u, taps, strict=True)]
                 by_maps = np.column_stack([convolve(row, g, "valid") for basis, g in bases for row in basis])
-                by_taps = lagged_rows(list(self.chain.mapped(u)), self.lags, reach)
+                by_taps = lagged_rows(list(self.cascade.mapped(u)), self.lags, reach)
                 piece = np.column_stack([by_maps, by_taps, h.basis(inner), self.y[rows] - h(inner)])
                 piece[:, : self.edges[-2]] *= h.slope(inner)[:, None]
                 piece[:, -1] += piece[:, :-1] @ theta
@@ -153,25 +153,25 @@ class ChainFit:
 
     def _gauge(self, theta: Array) -> Array:
         """Return made-up rows that hold the levels and scales, which neighbouring blocks could trade freely."""
-        (maps, taps, h), conditions = self.chain, []
+        (maps, taps, h), conditions = self.cascade, []
         stride = len(self.samples.rows) // _PIECE + 1
         for f, signal in zip(maps, self.u[:, self.samples.rows[::stride]], strict=True):
             grid = np.append(signal, [f.lower, f.upper])
             basis, values = f.basis(grid), f(grid)
             level = basis.mean(axis=0) if self.offset else f.basis(np.zeros(1))[0]
             conditions.append([level / values.std(), (values - values.mean()) @ basis / (len(grid) * values.var())])
-        scale = (taps * self.chain.mapped(self.u[:, ::stride]).var(axis=1, keepdims=True))[self.estimated]
+        scale = (taps * self.cascade.mapped(self.u[:, ::stride]).var(axis=1, keepdims=True))[self.estimated]
         conditions.append([scale / (scale @ taps[self.estimated] + 1e-290)])
         # Without taps, as for a constant output, the data see the output map at one point, so all of it is held.
         held = h.basis(np.zeros(1))[: not self.offset] if taps.any() else np.eye(len(h.coefficients))
         rows = linalg.block_diag(*conditions, held * np.sqrt(len(self.samples.rows) / self.energy))
         return np.sqrt(100 * self.energy) * np.column_stack([rows, rows @ theta])
 
-    def _chain_at(self, theta: Array) -> Chain:
-        (maps, taps, h), parts = self.chain, np.split(theta, self.edges[:-1])
+    def _cascade_at(self, theta: Array) -> Cascade:
+        (maps, taps, h), parts = self.cascade, np.split(theta, self.edges[:-1])
         taps = np.zeros_like(taps)
         taps[self.estimated] = np.concatenate(parts[len(maps) : -1])
         splines = list(map(Spline.with_coefficients, (*maps, h), (*parts[: len(maps)], parts[-1])))
         if not self.offset:
             splines = [f.with_coefficients(f.coefficients - f(0.0)) for f in splines]
-        return Chain(tuple(splines[:-1]), taps, splines[-1])
+        return Cascade(tuple(splines[:-1]), taps, splines[-1])

@@ -1,4 +1,4 @@
-"""Where the estimation of a chain starts, and on which samples it runs."""
+"""Where the estimation of a cascade starts, and on which samples it runs."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +11,9 @@ from scipy import linalg
 from ...checks import Array, warn
 from ...data.record import iddata
 from ...priors import TC
-from ..initial_estimate import Pilot, linear_pilot
+from ..initial_estimate import LinearStart, linear_start
 from ..samples import Lagged, Samples, filtered, redundancy, settling
-from .blocks import Chain, ChainFit, Layout
+from .blocks import Cascade, CascadeFit, Layout
 from .spline import LINE, Spline
 
 # Where more of the output than this is left, the fit is tried from the starts for even maps too.
@@ -23,16 +23,16 @@ _POOR = 0.3
 _TAIL, _FEW_SAMPLES = 0.035, 25
 
 
-def fit_chain(data: iddata, centre: Array, output: int, layout: Layout, advance: Callable[[], Any]) -> ChainFit:
+def fit_cascade(data: iddata, centre: Array, output: int, layout: Layout, advance: Callable[[], Any]) -> CascadeFit:
     """Fit one output from the best start. `centre` holds the levels of the inputs and then of the outputs."""
     best = None
-    for power, pilot in _starts(data, centre, output, layout):
-        samples = Samples.of(data, centre, pilot.taps.shape[1], unsettled(pilot.taps, data, pilot.unexplained))
+    for power, start in _starts(data, centre, output, layout):
+        samples = Samples.of(data, centre, start.taps.shape[1], unsettled(start.taps, data, start.unexplained))
         u, y = samples.signals[: data.nu], samples.signals[data.nu + output, samples.rows]
         maps = tuple(Spline.through(Polynomial.basis(power), signal, layout.input_size) for signal in u)
-        inner = Chain(maps, pilot.taps, maps[0]).inner(u)[samples.rows]
+        inner = Cascade(maps, start.taps, maps[0]).inner(u)[samples.rows]
         h = Spline.through(_trend(inner, y, min(2, layout.output_size - 1), layout.offset), inner, layout.output_size)
-        fit = ChainFit(Chain(maps, pilot.taps, h), samples, output, layout, advance)
+        fit = CascadeFit(Cascade(maps, start.taps, h), samples, output, layout, advance)
         best = fit if best is None or fit.unexplained < 0.8 * best.unexplained else best
         if best.unexplained < _POOR:
             break
@@ -40,10 +40,10 @@ def fit_chain(data: iddata, centre: Array, output: int, layout: Layout, advance:
     if layout.n is None:
         _warn_if_too_slow(best, data, output)
     # The better the fit, the longer a wrong guess of the past shows in it.
-    taps = best.chain.taps
+    taps = best.cascade.taps
     samples = Samples.of(data, centre, taps.shape[1], unsettled(taps, data, best.unexplained))
     if len(samples.rows) < len(best.samples.rows):
-        return ChainFit(best.chain, samples, output, layout, advance, best.solution.x)
+        return CascadeFit(best.cascade, samples, output, layout, advance, best.solution.x)
     return best
 
 
@@ -52,8 +52,8 @@ def unsettled(taps: Array, data: iddata, unexplained: float) -> int:
     return settling(taps[None], data, min(math.sqrt(unexplained) / 2, 0.2))
 
 
-def _warn_if_too_slow(fit: ChainFit, data: iddata, output: int) -> None:
-    taps, poor = fit.chain.taps, fit.unexplained > _POOR
+def _warn_if_too_slow(fit: CascadeFit, data: iddata, output: int) -> None:
+    taps, poor = fit.cascade.taps, fit.unexplained > _POOR
     n, y = taps.shape[1], fit.y[fit.samples.rows]
     cut_short = not poor and settling(taps[None], data, _TAIL) > (3 * n + max(span.start for span in fit.lags)) // 4
     if cut_short or (poor and redundancy(y, y) > len(y) / _FEW_SAMPLES):
@@ -63,19 +63,19 @@ def _warn_if_too_slow(fit: ChainFit, data: iddata, output: int) -> None:
         )
 
 
-def _starts(data: iddata, centre: Array, output: int, layout: Layout) -> Iterator[tuple[int, Pilot]]:
+def _starts(data: iddata, centre: Array, output: int, layout: Layout) -> Iterator[tuple[int, LinearStart]]:
     """Yield a power for the input maps, and the taps to go with it. An even map hides from the linear fit."""
-    linear = linear_pilot(data, output, layout.n, layout.nk)
+    linear = linear_start(data, output, layout.n, layout.nk)
     starts = [(1, linear)]
     if layout.input_size > LINE and linear.unexplained > _POOR:
         squared = data._map(lambda part: _with_squared_inputs(part, centre[: data.nu]))
         inputs = np.concatenate([part.u for part in squared.experiments])
         # The square of a binary input is constant.
         if np.all(inputs.std(axis=0) > 0.2 * inputs.mean(axis=0)):
-            starts.append((2, linear_pilot(squared, output, layout.n, layout.nk)))
+            starts.append((2, linear_start(squared, output, layout.n, layout.nk)))
     yield from sorted(starts, key=lambda start: start[1].unexplained)
     if layout.output_size > LINE:
-        yield 1, Pilot(_curved_direction(data, centre, output, layout.nk, linear.taps.shape[1]), 1.0)
+        yield 1, LinearStart(_curved_direction(data, centre, output, layout.nk, linear.taps.shape[1]), 1.0)
 
 
 def _with_squared_inputs(record: iddata, centre: Array) -> iddata:

@@ -14,6 +14,7 @@ from ...fir.model import FIR
 from ...models.base import labels_of
 from ...models.fields import FieldCheck
 from ...models.report import Report
+from ...models.scoring import fit_entries
 from ...plots import nonlinear as drawing
 from ...priors import as_priors
 from ...structure.feedthrough import first_lags
@@ -21,10 +22,11 @@ from ...structure.outliers import warn_of_glitches
 from ...threads import single_blas_thread
 from ..base import NonlinearModel
 from ..initial_estimate import checked_length, trimmed
+from ..levels import levelled
 from ..progress import progress_bar
 from ..samples import LEAST_SAMPLES, input_range, mean_levels
-from .blocks import Chain, ChainFit, Layout
-from .estimation import fit_chain
+from .blocks import Cascade, CascadeFit, Layout
+from .estimation import fit_cascade
 from .spline import LINE, Spline
 
 _MOST_KNOTS = 200
@@ -91,18 +93,18 @@ class nlhw(NonlinearModel):
         kernels, offset, nk = as_priors(kernel, data.nu), flag(offset, "offset"), first_lags(data, nk)
         layout = Layout(checked_length(n, nk, data), nk, kernels, sizes[0], sizes[1], offset)
         warn_of_glitches(data)
+        measured, data = data, levelled(data, nk) if offset else data
         centre = offset * mean_levels(data)
         with single_blas_thread(), progress_bar("nlhw", "steps", flag(progress, "progress")) as bar:
-            fits = [fit_chain(data, centre, i, layout, bar.update) for i in range(data.ny)]
-        taps = trimmed([fit.chain.taps for fit in fits], data, nk, layout.n)
-        maps = [(*fit.chain.input_maps, fit.chain.output_map) for fit in fits]
+            fits = [fit_cascade(data, centre, i, layout, bar.update) for i in range(data.ny)]
+        taps = trimmed([fit.cascade.taps for fit in fits], data, nk, layout.n)
+        maps = [(*fit.cascade.input_maps, fit.cascade.output_map) for fit in fits]
         report = Report(
             method="nlhw",
             structure=structure,
             n=taps.shape[2],
             nk=nk,
             samples=len(data),
-            fit=np.array([100 * (1 - np.sqrt(fit.unexplained)) for fit in fits]),
             effective_parameters=np.array([sum(fit.block_parameters) for fit in fits]),
             noise_variance=np.array([fit.noise_variance for fit in fits]),
             outputs={name: _details(fit, data) for name, fit in zip(data.output_names, fits, strict=True)},
@@ -110,6 +112,7 @@ class nlhw(NonlinearModel):
         self._assign(**labels_of(data), offset=centre[data.nu :], report=report, _range=input_range(data))
         self._assign(_maps=tuple(tuple((f.lower, f.upper, f.coefficients) for f in own) for own in maps))
         self._assign(_taps=taps, _centre=centre[: data.nu])
+        self._assign(report=Report(report, **fit_entries(self, measured)))
 
     @property
     def linear(self) -> FIR:
@@ -119,17 +122,17 @@ class nlhw(NonlinearModel):
     def input_map(self, u: Any, input: Any = 0, output: Any = 0) -> Array:
         """Return f(u) of one input, on its way to one output."""
         (j,) = positions([input], self.input_names, "input")
-        return self._chain_of(output).input_maps[j](np.asarray(u, float) - self._centre[j])
+        return self._cascade_of(output).input_maps[j](np.asarray(u, float) - self._centre[j])
 
     def output_map(self, v: Any, output: Any = 0) -> Array:
         """Return the output h(v) for values `v` of the core's output."""
         (i,) = positions([output], self.output_names, "output")
-        return self._chains[i].output_map(v) + self.offset[i]
+        return self._cascades[i].output_map(v) + self.offset[i]
 
     def plot_blocks(self, output: Any = 0, ax: Any = None) -> Any:
         """Draw one output's input maps, impulse responses and output map, on three axes."""
         (i,) = positions([output], self.output_names, "output")
-        h = self._chains[i].output_map
+        h = self._cascades[i].output_map
         sweeps, v, core = (
             np.linspace(self._range[0], self._range[1], 200).T,
             np.linspace(h.lower, h.upper, 200),
@@ -144,9 +147,9 @@ class nlhw(NonlinearModel):
         return self._plot_static(self._range, ax)
 
     @cached_property
-    def _chains(self) -> list[Chain]:
+    def _cascades(self) -> list[Cascade]:
         maps = [[Spline(*fields) for fields in own] for own in self._maps]
-        return [Chain(tuple(own[:-1]), taps, own[-1]) for own, taps in zip(maps, self._taps, strict=True)]
+        return [Cascade(tuple(own[:-1]), taps, own[-1]) for own, taps in zip(maps, self._taps, strict=True)]
 
     def _check_fields(self, check: FieldCheck) -> None:
         check.arrays(_taps="ny nu *", _centre="nu", _range="2 nu")
@@ -155,15 +158,15 @@ class nlhw(NonlinearModel):
                 check.array("_maps", coefficients, "*")
                 check.that("_maps", -np.inf < lower < upper < np.inf and len(coefficients) >= LINE)
 
-    def _chain_of(self, output: Any) -> Chain:
-        return self._chains[positions([output], self.output_names, "output")[0]]
+    def _cascade_of(self, output: Any) -> Cascade:
+        return self._cascades[positions([output], self.output_names, "output")[0]]
 
     def _free_run(self, u: Array, level: Array) -> Array:
         reach = self._memory()
         inputs, y = (np.concatenate([np.tile(level, (reach, 1)), u]) - self._centre).T, np.empty((len(u), self.ny))
         for rows in chunks(0, len(u)):
-            for i, chain in enumerate(self._chains):
-                y[rows, i] = chain.output_map(chain.inner(inputs[:, rows.start : rows.stop + reach])[reach:])
+            for i, cascade in enumerate(self._cascades):
+                y[rows, i] = cascade.output_map(cascade.inner(inputs[:, rows.start : rows.stop + reach])[reach:])
         return y + self.offset
 
     def _memory(self) -> int:
@@ -179,7 +182,7 @@ class nlhw(NonlinearModel):
         return f"{self.report.structure.title()} with {self.report.n} taps"
 
 
-def _details(fit: ChainFit, data: iddata) -> dict[str, Any]:
+def _details(fit: CascadeFit, data: iddata) -> dict[str, Any]:
     """Describe each block. A map's bends are its effective parameters beyond those of a straight line."""
     parameters, hyperparameters = fit.block_parameters, fit.solution.describe()[data.nu : -1]
     return {

@@ -11,7 +11,7 @@ from ...checks import Array
 from ...data.record import iddata
 from ...regression.equation import Equation, Filters, Fitted, Segment, constant, layouts, segments
 from ...regression.least_squares import ONE, is_within, pulled_within
-from ..noise_model import DRIFT
+from ...structure.noise_model import DRIFT
 from ..plausibility import (
     EVIDENCE_FOR_A_SLOW_MODE,
     FAR,

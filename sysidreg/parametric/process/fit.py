@@ -9,8 +9,8 @@ import numpy as np
 
 from ...checks import Array, warn
 from ...data.record import iddata
+from ...structure.noise_model import WHITE
 from ..free_run import FreeRunFit, Outcome, run_of
-from ..noise_model import WHITE
 from ..plausibility import earns_its_lasting_mode, warn_if_drift_dominates
 from ..search import Noise
 from .start import starts

@@ -10,8 +10,8 @@ from scipy import signal
 from ...checks import Array
 from ...regression.noise import fit_autoregression
 from ...structure.delay_scan import Rows, delayed_products
+from ...structure.noise_model import NoiseModel
 from ..free_run import Run
-from ..noise_model import NoiseModel
 from .structure import Channel, Kind
 
 _STARTS = 3

@@ -103,7 +103,7 @@ class Channel(NamedTuple):
         return np.polyval(numerator, s) / np.polyval(denominator, s) * np.exp(-self.delay * s)
 
     def undelayed(self) -> Realisation:
-        """Return a chain of sections, whose states keep their meaning as the parameters change."""
+        """Return sections in series, whose states keep their meaning as the parameters change."""
         sections = []
         if self.pair:
             sections.append((np.array([[0, 1], [-1, -2 * self.zeta]]) / self.pair, np.eye(2, 1, -1) / self.pair))
@@ -154,6 +154,6 @@ class SampledRow:
 
     def modes(self, count: int) -> Array:
         """Return the free response to each state, (count, 1, states), whatever the gains are."""
-        # The first state ends the chain, so it shows all modes.
+        # The first state ends the series, so it shows all modes.
         systems = [system._replace(C=np.eye(1, len(system.A))) for _, system in self.parts]
         return np.concatenate([system._observed(count) for system in systems], axis=2)

@@ -17,7 +17,7 @@ from ...structure.feedback import find_feedback
 from ...structure.feedthrough import find_feedthrough
 from ...structure.lagged import LAGS
 from ...structure.long_arx import fit_long_arx
-from ..noise_model import NoiseModel
+from ...structure.noise_model import NoiseModel
 from ..polynomial.idpoly import observer_form
 
 _BUDGET = 80

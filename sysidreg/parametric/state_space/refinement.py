@@ -12,7 +12,7 @@ from ...data.record import iddata
 from ...lti.reduction import Balanced
 from ...lti.statespace import Realisation
 from ...regression.equation import Equation, Segment, Term, layouts
-from ..noise_model import DRIFT
+from ...structure.noise_model import DRIFT
 from ..plausibility import (
     CLEARLY,
     EVIDENCE_FOR_A_SLOW_MODE,

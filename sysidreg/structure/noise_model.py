@@ -16,8 +16,8 @@ from scipy import linalg, signal
 from ..checks import Array
 from ..regression.least_squares import ONE, back_substitute, triangle
 from ..regression.noise import autocovariance, fit_autoregression
-from ..structure.drift import trend_signals
-from ..structure.hum import find_hum, hum_signals
+from .drift import trend_signals
+from .hum import find_hum, hum_signals
 
 # The noise model is fitted to at most so many errors.
 _MOST_ROWS = 8192
