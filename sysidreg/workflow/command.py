@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _run(vars(_parser().parse_args(arguments)))
     except OSError as error:
         sys.exit(f"sysidreg: {error}")
-    except (TypeError, ValueError) as error:
+    except (ImportError, TypeError, ValueError) as error:
         sys.exit(f"sysidreg: {_in_own_words(str(error))}")
     except KeyboardInterrupt:
         print("sysidreg: interrupted.", file=sys.stderr)

@@ -35,6 +35,8 @@ ROLE_NAMES = {"inputs": r"(?i)(u|inputs?)[_(]?\d*\)?", "outputs": r"(?i)(y|outpu
 _STEP_NAMES = re.compile(r"ts|dt|[tx]?inc(rement)?|deltat|(sample|sampling)(time|interval|period)")
 _RATE_NAMES = re.compile(r"fs|(sample|sampling)(rate|frequency)")
 _HERTZ_PER_UNIT = {"": 1.0, "hz": 1.0, "sa/s": 1.0, "khz": 1e3, "ksa/s": 1e3, "msa/s": 1e6}
+_THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_BELOW_THOUSAND = re.compile(r"[-+]?\d{1,3}")
 _SWITCHES = {"true": "1", "on": "1", "false": "0", "off": "0"}
 # Numbers in which this mark can only be the decimal one. 1,234 and 1.234 are left open.
 DECIMAL_PROOF = {
@@ -189,12 +191,12 @@ def doubtful_dots(column: Any) -> tuple[str, bool] | None:
     Returns one such cell, and whether the column speaks for thousands: a program that writes 1.500 for one and a half
     does not write 995 without decimals.
     """
-    cells = column.dropna().astype("string[pyarrow]").str.strip()
-    dotted = cells[cells.str.contains(".", regex=False)]
-    if dotted.empty or not dotted.str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}").all():
+    cells = [cell.strip() for cell in column.dropna().unique()]
+    dotted = [cell for cell in cells if "." in cell]
+    if not dotted or not all(map(_THOUSAND.fullmatch, dotted)):
         return None
-    bare = cells.str.fullmatch(r"[-+]?\d{1,3}").any()
-    return dotted.iloc[0], bool(bare and dotted.str.endswith("0").any())
+    bare = any(map(_BELOW_THOUSAND.fullmatch, cells))
+    return dotted[0], bare and any(cell.endswith("0") for cell in dotted)
 
 
 def _question_dots(label: str, cell: str, likely: bool) -> None:

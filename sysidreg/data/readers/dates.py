@@ -10,7 +10,9 @@ from ...checks import Array
 
 DAY = 86400.0
 _HOUR = 3600.0
-_CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,:]\d+)?"
+_CLOCK = re.compile(r"(\d+):(\d\d?)(?::(\d\d?)(?:[.,:](\d+))?)?", re.ASCII)
+# No stamp is longer. One bit for each letter then fits an integer.
+_LONGEST_STAMP = 64
 _ZONED = re.compile(r"\d:\d\d.*?(?:[-+]\d\d?(?::?\d\d)?|Z|UTC|GMT)$")
 # pandas knows no names of zones such as CEST, and reads GMT+1 with the sign turned, as POSIX does.
 _ZONE_NAME = r"(?<=[\dM]) [A-Z]{1,3}[SDE]?[TZ]\b(?<!GMT)|(?:UTC|GMT)(?=[-+])"
@@ -150,30 +152,54 @@ def _parsed(text: Any, form: str, dayfirst: bool = False) -> Any:
 def _in_two_parts(text: Any, first: str, undated: bool) -> list[Stamps]:
     """Read stamps with the day first and with the month first.
 
-    pandas reads dates of any form but slowly, and ISO times quickly. So it gets each distinct date once, and the
-    times of day in ISO form.
+    pandas reads dates of any form, but slowly. So it gets each distinct date only once.
     """
     import pandas as pd
-    import pyarrow as pa
 
-    clock = text.astype(pd.ArrowDtype(pa.string())).str.extract(f"(?P<clock>{_CLOCK})", expand=False).fillna("0:00")
-    if re.search(r"\d:\d\d,|:\d\d:\d\d:", first):
-        clock = clock.str.replace(r"(:\d\d:\d\d)[,:]", r"\1.", regex=True)
-    t = _seconds(_parsed("1970-01-01 " + clock, "ISO8601") - pd.Timestamp(0, tz="UTC"))
-    # A stopwatch counts beyond 24 hours.
-    t[np.isnan(t)] = _seconds(pd.to_timedelta(clock[np.isnan(t)].astype(object), errors="coerce"))
+    t, codes, rests = _without_clock(text)
     # 12:00 AM is the start of the day and 12:00 PM its middle, so the half of the day can stay with the date.
-    halves = bool(text[:100].str.contains(r"\d ?[AaPp][Mm]\b").any())
-    codes, dates = pd.factorize(text.str.replace(_CLOCK, "12:00" if halves else "00:00", regex=True))
-    dates = pd.Series([("1970-01-01 " if undated else "") + re.sub(_ZONE_NAME, "", date) for date in dates])
+    halves = any(re.search(r"\d ?[AaPp][Mm]\b", rest) for rest in rests)
+    rests = [re.sub(_ZONE_NAME, "", _CLOCK.sub("12:00" if halves else "00:00", rest, count=1)) for rest in rests]
+    dates = pd.Series(list(map(_from_1970, rests)) if undated else rests)
     orders = (True,) if re.match(r"\d\d?\.", first) else (False,) if re.match(r"\d{4}|\d+:", first) else (True, False)
     readings = []
     for dayfirst in orders:
         days, origin = _elapsed(_parsed(dates, "mixed", dayfirst))
-        seconds = np.append(days, np.nan)[codes] + (t % (DAY / 2) if halves else t)
+        seconds = days[codes] + (t % (DAY / 2) if halves else t)
         start = -origin if undated else np.fmin.reduce(seconds)
         readings.append(Stamps(seconds - start, origin + start))
     return readings
+
+
+def _without_clock(text: Any) -> tuple[Array, Array, list[str]]:
+    """Return the seconds of each time of day, and its place in a list of the stamps with that time set to zero."""
+    import pandas as pd
+
+    cells = text.to_numpy(dtype=object, na_value="")
+    stamps = cells.astype(f"U{min(max(map(len, cells)), _LONGEST_STAMP)}")
+    letters = stamps.view(np.uint32).reshape(len(stamps), -1)
+    is_digit = np.zeros((len(stamps), _LONGEST_STAMP), dtype=bool)
+    is_digit[:, : letters.shape[1]] = (letters >= ord("0")) & (letters <= ord("9"))
+    # Stamps with their digits in the same places have their clock in the same place.
+    shapes = pd.Series(np.packbits(is_digit).view(np.uint64))
+    t = np.zeros(len(stamps))
+    for rows in shapes.groupby(shapes, sort=False).indices.values():
+        if clock := _CLOCK.search(stamps[rows[0]]):
+            rows = rows if len(rows) < len(stamps) else slice(None)
+            for field, unit in enumerate((_HOUR, 60.0, 1.0, 10.0 ** -len(clock[4] or "")), start=1):
+                places = slice(*clock.span(field))
+                powers = 10.0 ** np.arange(len(clock[field] or ""))[::-1]
+                t[rows] += unit * ((letters[rows, places] - ord("0")) @ powers)
+                letters[rows, places] = ord("0")
+    is_new = np.append(True, stamps[1:] != stamps[:-1])
+    codes, rests = pd.factorize(stamps[is_new].astype(object))
+    return t, codes[np.cumsum(is_new) - 1], list(rests)
+
+
+def _from_1970(rest: str) -> str:
+    """Give a time of day a date. .NET and Python write the days of a duration before it, as "1." or "1 day, "."""
+    days = re.match(r"(\d{1,4})(?:\.| days?,? )(?=\d+:)", rest)
+    return rest and f"{np.datetime64(int(days[1]) if days else 0, 'D')} {rest[days.end() if days else 0 :]}"
 
 
 def _likeliest(readings: list[Stamps], first: str, label: str) -> Stamps:

@@ -13,7 +13,8 @@ from .text import clean_lines, parse_table
 
 # Text takes about five times its size in memory while it is read.
 LARGEST_TEXT = 2_000_000_000
-# Without a byte-order mark, text is in the first of these that decodes it. A table has too few letters to guess more.
+# Without a byte-order mark, text is in the first of these that decodes it. UnicodeDammit keeps to that order. Libraries
+# that guess by letter statistics misread headers such as "Kühler [°C]", since a table has too few letters.
 _ENCODINGS = ("utf-8", "cp1252", "latin-1")
 # Formats that are not read, by their first bytes.
 _OTHER_FORMATS = {

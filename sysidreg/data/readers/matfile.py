@@ -3,6 +3,9 @@
 Structs become dicts, cells and struct arrays lists, tables DataFrames, and a timeseries a Simulink structure with time.
 """
 
+import importlib.util
+import math
+import os
 import re
 import struct
 import warnings
@@ -23,10 +26,14 @@ _SPARE_BYTES = 50_000_000
 # A variable with more fields and cells than this, or nested more deeply, is no record of signals.
 _MOST_PARTS = 5000
 _DEEPEST = 30
+# From MathWorks' "MAT-File Format": the length of the file's header, the type of a compressed element, and the classes
+# of variables that hold others. In version 7.3 an attribute marks an object.
 _HEADER_BYTES = 128
 _COMPRESSED = 15
+_CELL, _STRUCT, _OLD_OBJECT, _OBJECT = 1, 2, 3, 17
 _OBJECT_CODE = 3
-_ARRAYS = r"(complex )?(double|single|u?int\d+|logical|char|sparse)"
+# A variable's class, shape and name lie within this many bytes of its start.
+_HEAD_BYTES = 1024
 
 Place = tuple[str, ...]
 
@@ -92,16 +99,20 @@ def _load_older(path: Path, request: Request) -> Contents:
     """Read versions 4 to 7, in which a variable can only be loaded whole."""
     from scipy.io import matlab
 
-    listed, sizes, unread = _matio("whosmat", path), list(_unpacked_sizes(path)), list[str]()
+    try:
+        listed, unread = list(_listed(path)), list[str]()
+    except (matlab.MatReadError, ValueError) as error:
+        raise OSError(error) from error
     # The contents of all objects lie together in one last, nameless variable.
-    shared, entries = sum(sizes[len(listed) :]), []
-    objects = [name for name, (_, kind) in listed.items() if not re.fullmatch(f"{_ARRAYS}|struct|cell", kind)]
-    for number, (name, (shape, kind)) in enumerate(listed.items()):
-        size = sizes[number] if sizes else 8 * int(np.prod(shape, dtype=float))
-        size += shared // len(objects) if name in objects else 0
-        entries.append(_Entry((name,), size, not re.fullmatch(_ARRAYS, kind)))
+    shared = sum(size for name, _, size in listed if not name)
+    share = shared // max(sum(kind == _OBJECT for _, kind, _ in listed), 1)
+    entries = [
+        _Entry((name,), size + share * (kind == _OBJECT), kind in (_CELL, _STRUCT, _OLD_OBJECT, _OBJECT))
+        for name, kind, size in listed
+        if name
+    ]
     chosen = _choose(entries, request, unread)
-    names = [name for name in listed if (name,) in chosen]
+    names = [entry.place[0] for entry in entries if entry.place in chosen]
     # matio cuts off text that SciPy wrote with letters beyond ASCII, so it gets only what SciPy cannot read.
     try:
         variables = _converted(matlab.loadmat(path, appendmat=False, variable_names=names), names, unread)
@@ -115,22 +126,34 @@ def _load_older(path: Path, request: Request) -> Contents:
     return Contents({name: variables[name] for name in names if name in variables}, unread)
 
 
-def _unpacked_sizes(path: Path) -> Iterator[int]:
-    """Give the bytes of each variable in a file of version 5 to 7. A compressed one states them in its first bytes."""
+def _listed(path: Path) -> Iterator[tuple[str, int, int]]:
+    """Give the name, the class and the unpacked bytes of each variable. SciPy lists no sizes, and fails at objects."""
+    from scipy.io import matlab
+
     with path.open("rb") as file:
-        order = {b"IM": "<", b"MI": ">"}.get(file.read(_HEADER_BYTES)[-2:])
-        while order and len(tag := file.read(8)) == 8:
-            kind, size = struct.unpack(f"{order}II", tag)
-            end = file.tell() + size
-            if kind == _COMPRESSED:
-                size = struct.unpack(f"{order}II", zlib.decompressobj().decompress(file.read(1024), 8))[1]
-            yield size
-            file.seek(end)
+        if not (order := {b"IM": "<", b"MI": ">"}.get(file.read(_HEADER_BYTES)[-2:])):
+            # Version 4 has no header, and only matrices.
+            yield from ((name, 0, 8 * math.prod(shape)) for name, shape, _ in matlab.whosmat(path, appendmat=False))
+        while order and len(head := file.read(_HEAD_BYTES)) >= 8:
+            element, stored = struct.unpack_from(f"{order}II", head)
+            file.seek(8 + stored - len(head), os.SEEK_CUR)
+            if element == _COMPRESSED:
+                head = zlib.decompressobj().decompress(head[8:], _HEAD_BYTES)
+            size, flags, shape = struct.unpack_from(f"{order}4xI8xI8xI", head)
+            # The name follows the shape, which an object lacks. A short name shares its eight bytes with its length.
+            at = 24 if (kind := flags & 0xFF) == _OBJECT else 32 + 8 * math.ceil(shape / 8)
+            tag, length = struct.unpack_from(f"{order}II", head, at)
+            name = head[at + 4 :][: tag >> 16] if tag >> 16 else head[at + 8 :][:length]
+            yield name.decode("latin-1"), kind, size
 
 
-def _matio(function: str, path: Path, **options: Any) -> Any:
+def _load_objects(path: Path, names: list[str], unread: list[str]) -> dict[str, Any]:
     import pandas as pd
 
+    # The file's plain arrays can be read without the extra.
+    if not (names and importlib.util.find_spec("matio")):
+        unread += [f'{name} (an object, which needs: pip install "sysidreg[matlab]")' for name in names]
+        return {}
     # matio changes this option of pandas when it is imported, and warns of every detail that it does not know.
     option = "future.infer_string"
     with warnings.catch_warnings(action="ignore"), pd.option_context(option, pd.get_option(option)):
@@ -138,13 +161,9 @@ def _matio(function: str, path: Path, **options: Any) -> Any:
         from matio.utils.matclass import MatReadError
 
         try:
-            return getattr(matio, function)(path, **options)
+            loaded = matio.load_from_mat(path, variable_names=list(names), add_table_attrs=True)
         except (MatReadError, ValueError, NotImplementedError) as error:
             raise OSError(error) from error
-
-
-def _load_objects(path: Path, names: list[str], unread: list[str]) -> dict[str, Any]:
-    loaded = _matio("load_from_mat", path, variable_names=list(names), add_table_attrs=True) if names else {}
     return _converted(loaded, names, unread)
 
 

@@ -12,8 +12,11 @@ MOST_VALUES = 250_000_000
 
 
 def read_columns(file: Path, request: Request) -> Any:
-    import pyarrow as pa
-    from pyarrow import parquet
+    try:
+        import pyarrow as pa
+        from pyarrow import parquet
+    except ImportError as error:
+        raise ImportError('Parquet files need pyarrow. Install it with: pip install "sysidreg[parquet]"') from error
 
     try:
         with parquet.ParquetFile(file) as source:

@@ -211,7 +211,7 @@ def _with_date(frame: Any, index: int, first: str, date_format: str | None) -> A
     """Put the date from a neighbouring column before a time of day, so that a pause of a day is not missed."""
 
     def text(column: Any) -> Any:
-        return column.astype("string[pyarrow]").str.strip()
+        return column.astype("string").str.strip()
 
     if re.match(r"\d+:", first) and "%d" in (date_format or "%d"):
         for _, days in frame.iloc[:, max(index - 1, 0) : index + 2].items():

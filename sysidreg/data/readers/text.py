@@ -185,7 +185,7 @@ def _doubts(frame: Any, body: str, separator: str) -> dict[int, tuple[str, bool]
     if separator in (",", _SPACES) or "." not in body or _proves(body, "."):
         return {}
     columns = [i for i, column in frame.items() if column.dtype.kind in "fO"]
-    texts = read_fields(body, separator, frame.shape[1], None, dtype=dict.fromkeys(columns, "string[pyarrow]"))
+    texts = read_fields(body, separator, frame.shape[1], None, dtype=dict.fromkeys(columns, object))
     doubts = {i: doubt for i in columns if (doubt := doubtful_dots(texts[i]))}
     # Semicolons come from countries with decimal commas. Elsewhere only a column's own evidence counts.
     return {i: doubt for i, doubt in doubts.items() if doubt[1] or separator == ";"}

@@ -1,5 +1,6 @@
 """MATLAB's objects, as matio writes them, and files that hold more than a record."""
 
+import sys
 import tracemalloc
 
 import h5py
@@ -135,3 +136,13 @@ def test_structs_that_contain_themselves_or_branch_without_end(tmp_path, hdf5):
         level = level["a"]
     hdf5.close()
     assert_clean(sr.iddata.read(tmp_path / "rig.mat"))
+
+
+@pytest.mark.parametrize("version", ["v7", "v7.3"])
+def test_without_the_extra_arrays_are_read_and_an_object_names_it(tmp_path, monkeypatch, version):
+    variables = {"log": pd.DataFrame({"a": U, "b": Y}), "t": T, "u": U, "a_long_name": Y}
+    matio.save_to_mat(path := tmp_path / "rig.mat", variables, version)
+    monkeypatch.setitem(sys.modules, "matio", None)
+    assert_allclose(sr.iddata.read(path, inputs="u", outputs="a_long_name").y[:, 0], Y)
+    with pytest.raises(ValueError, match=r"log \(an object.*sysidreg\[matlab\]"):
+        sr.iddata.read(path, inputs="a", outputs="b")

@@ -1,4 +1,5 @@
 import csv
+import sys
 
 import h5py
 import numpy as np
@@ -426,3 +427,10 @@ def test_a_failed_export_leaves_the_old_file(tmp_path, record, monkeypatch):
 def test_real_exports(public_data, file, inputs, outputs, time, samples, Ts):
     data = sr.iddata.read(public_data / file, inputs=inputs, outputs=outputs, time=time)
     assert (len(data.y), data.Ts) == (samples, pytest.approx(Ts, rel=0.005))
+
+
+def test_parquet_without_the_extra_names_it(tmp_path, monkeypatch):
+    pd.DataFrame({"u": U, "y": Y}).to_parquet(path := tmp_path / "rig.parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(ImportError, match=r"sysidreg\[parquet\]"):
+        sr.iddata.read(path)
