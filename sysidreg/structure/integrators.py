@@ -20,18 +20,19 @@ from ..regression.noise import gram_factor
 from ..regression.statistics import lagged_products
 from ..threads import single_blas_thread
 from .dead_time import find_dead_times
-from .slow_modes import SlowModes
+from .lagged import LAGS
+from .slow_modes import slow_model_scores
 
-_COARSE_SAMPLES, _LEAST_SAMPLES, _ORDER = 500, 80, 10
-# The leaks that are tried, in time constants per record.
-_LEAKS = (2, 4, 8, 16)
-# In -2 log likelihood: what a gain has to earn, what a leak may, and the leads of a likely and a clear winner.
-_GAIN, _LEAK, _LIKELY, _CLEAR = 16.0, 6.0, 7.0, 14.0
-_MOST_MISSED = 0.15
+# Slow behaviour shows on a few hundred block means, and needs eight samples for each lag of the models.
+_COARSE_SAMPLES, _LEAST_SAMPLES = 500, 8 * LAGS
+# The differences of an integrating output have less than this share of its variance.
+_SMOOTH = 0.3
+# The leads in -2 log likelihood of a likely and of a clear winner.
+_LIKELY, _CLEAR = 7.0, 10.0
 
 
 class Integration(NamedTuple):
-    """The integrators that a record points to, and whether it is clear about them and they simulate it well."""
+    """The integrators that a record points to, and whether it is clear about them."""
 
     integrators: int = 0
     clear: bool = False
@@ -46,25 +47,25 @@ def find_integration(data: iddata, output: int, nk: Sequence[int] | None = None)
     part = max(data.experiments, key=len)
     block = math.ceil(len(part) / _COARSE_SAMPLES)
     y, u = block_means(part.y[:, output], block), block_means(part.u, block)
-    if len(y) < _LEAST_SAMPLES or not np.diff(y).var() < 0.3 * y.var():
+    if len(y) < _LEAST_SAMPLES or not np.diff(y).var() < _SMOOTH * y.var():
         return Integration()
     delays = np.array(find_dead_times(iddata(y, u), 0)) if nk is None else np.array(nk) // block
     # The models have taps for a short dead time, and the margin covers one that was taken too long.
-    shifts = np.maximum(delays - _ORDER // 2, 0)
+    shifts = np.maximum(delays - LAGS // 2, 0)
     y, u = y[max(shifts) :], np.column_stack([np.roll(z, shift) for z, shift in zip(u.T, shifts, strict=True)])
     u = u[max(shifts) :]
     if len(y) < max(_LEAST_SAMPLES, 30 * data.nu):
         return Integration()
     y, u = ((z - z.mean(axis=0)) / (z.std(axis=0) + 1e-300) for z in (y, u))
     # Longer taps could match any periodic record.
-    lags = max(len(y) // max(16, 4 * u.shape[1]), _ORDER)
+    lags = max(len(y) // max(16, 4 * u.shape[1]), LAGS)
     leads = {count: _lead_over_leaks(np.diff(y, count), u[count:], lags) for count in (1, 2)}
-    count = max((count for count, lead in leads.items() if lead > -_LEAK), default=0)
+    count = max((count for count, lead in leads.items() if lead > -_LIKELY), default=0)
     if not count:
         return Integration()
-    candidates = SlowModes(y, u, lags).candidates(count)
-    scores = [candidate.score for candidate in candidates]
-    if max(min(scores[:-1]) - scores[-1], leads[count]) > _CLEAR and candidates[-1].missed < _MOST_MISSED:
+    scores = slow_model_scores(y, u, count)
+    # The small models pick their poles from many, so chance gives them larger leads.
+    if leads[count] > _CLEAR or min(scores[:-1]) - scores[-1] > 2 * _LIKELY:
         return Integration(count, True)
     return Integration(count * bool(max(scores[0] - min(scores[1:]), leads[count]) > _LIKELY))
 
@@ -72,16 +73,17 @@ def find_integration(data: iddata, output: int, nk: Sequence[int] | None = None)
 def _lead_over_leaks(differences: Array, u: Array, most_lags: int) -> float:
     """Return by how much an ARX model of the differences worsens if its static gain leaks; -inf if it has none."""
     loss = partial(_arx_loss, differences, most_lags)
-    losses = {lags: loss(u, lags) for lags in (_ORDER, (_ORDER + most_lags) // 2, most_lags)}
+    losses = {lags: loss(u, lags) for lags in (LAGS, (LAGS + most_lags) // 2, most_lags)}
     lags = min(losses, key=lambda lags: losses[lags] + 3 * u.shape[1] * lags)
-    if loss(np.diff(u, axis=0, prepend=u[:1]), lags - 1) < losses[lags] + _GAIN:
+    if loss(np.diff(u, axis=0, prepend=u[:1]), lags - 1) < losses[lags] + 2 * _LIKELY:
         return -math.inf
-    poles = np.exp(-np.array(_LEAKS) / len(u))
+    # The leaks have 2, 4, 8 and 16 time constants in the record.
+    poles = np.exp(-(2.0 ** np.arange(1, 5)) / len(u))
     return min(loss(lfilter([1, -1], [1, -p], u, axis=0), lags, p) for p in poles) - losses[lags]
 
 
 def _arx_loss(y: Array, first: int, u: Array, lags: int, pole: float = 1.0) -> float:
     """Return -2 log likelihood of an ARX model from the row `first` on, with a constant and the transient of `pole`."""
     signals = [*u.T, np.ones(len(y)), pole ** np.arange(len(y)), np.roll(y, 1), y]
-    spans = [range(lags + 1)] * u.shape[1] + [range(1), range(1), range(_ORDER), range(1)]
+    spans = [range(lags + 1)] * u.shape[1] + [range(1), range(1), range(LAGS), range(1)]
     return float((len(y) - first) * 2 * math.log(gram_factor(lagged_products(signals, spans, first))[-1, -1]))
