@@ -184,8 +184,16 @@ def _ranking(outcomes: list[_Outcome], train: iddata, test: iddata) -> Identific
         comparison = compare(test if test is train else test._map(_scored_whole), *models, names=names)
     # A deep network does not count its parameters.
     charged = np.nan_to_num(counts, nan=_DEEP_PARAMETERS * len(train) * train.ny)
-    order, equal = ranked(comparison, charged if test is train else None)
-    best = min(order[:equal], key=lambda k: (tried[k].tier, counts[k]))
+    order, equal, despite_drift = ranked(comparison, charged if test is train else None)
+
+    def simplest(positions: Array) -> int:
+        return min(positions.tolist(), key=lambda k: (tried[k].tier, counts[k]))
+
+    best = simplest(order[:equal])
+    # Under drift, the least free-run error goes to whichever wrong model happens to run alongside it.
+    if len(despite_drift) and tried[simplest(despite_drift)].tier <= tried[best].tier:
+        best = simplest(despite_drift)
+    place = order.tolist().index(best)
     if test is train:
         notes.append(
             "No samples could be held out, since the record is short or its input moves in one part only. The models "
@@ -202,6 +210,7 @@ def _ranking(outcomes: list[_Outcome], train: iddata, test: iddata) -> Identific
         test=test,
         warnings=tuple(dict.fromkeys([*notes, *messages[best]])),
         _candidates=tuple(tried[k] for k in order),
-        _equal=equal,
-        _best=order.tolist().index(best),
+        _equal=max(equal, place + 1),
+        _drifts=place >= equal,
+        _best=place,
     )

@@ -1,6 +1,7 @@
 """The order of models by their free-run error, and which of them are as good as the first."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,44 +15,63 @@ _BLOCKS = 10
 # Ratios of RMS errors on held-out samples: below the first two models are equally good, and above the second they
 # never are.
 _ALWAYS_EQUAL, _NEVER_EQUAL = 1.01, 1.05
-# On its estimation samples, a flexible model can shrink the error by this ratio just by following a drifting sensor.
-_OVERFITTING = 3.0
-# A gain of fit on those samples that stays below both of these, in points and as a ratio of errors, buys no larger
-# model, however significant. One record cannot tell so small an effect of the plant from one of its surroundings.
+# A flexible model can shrink the error by this ratio just by following a drifting sensor, even on held-out samples.
+_FOLLOWING_DRIFT = 3.0
+# Errors are slow if they have this many times their innovations' power at zero frequency.
+_SLOW_ERRORS = 10.0
+# A gain of training fit that stays below both of these, in points and as a ratio of errors, buys no larger model,
+# however significant. One record cannot tell so small an effect of the plant from one of its surroundings.
 _SLIVER_POINTS, _SLIVER_RATIO = 0.5, 1.5
 # The autoregression that whitens errors must be long enough for a drift under sensor noise, and well determined.
 _NOISE_ORDER, _SAMPLES_PER_LAG = 20, 10
-# A smaller difference in BIC is no evidence, by the usual scale.
-_SLIGHT_EVIDENCE = 2.0
+# Differences of -2 log likelihood, on the usual scale for Bayes factors.
+_SLIGHT_EVIDENCE, _STRONG_EVIDENCE = 2.0, 6.0
 # Errors below this share of an output's spread are all alike, so rounding cannot favour a larger model.
 NEGLIGIBLE = 1e-4
 
 
-def ranked(comparison: Comparison, parameters: Array | None = None) -> tuple[Array, int]:
-    """Return the models' positions from the least error to the most, and how many of them are as good as the first.
+class Ranking(NamedTuple):
+    """The models' positions from the least error to the most.
 
-    Outputs are combined by the geometric mean, so their units do not matter. Give the numbers of `parameters` if the
-    models were estimated on the samples of the comparison.
+    Attributes
+    ----------
+    equal : int
+        How many of the first are as good as the very first.
+    despite_drift : ndarray of int
+        Where a slow disturbance rules the held-out errors, the models that follow the inputs best under it.
+    """
+
+    order: Array
+    equal: int
+    despite_drift: Array = np.zeros(0, dtype=int)
+
+
+def ranked(comparison: Comparison, parameters: Array | None = None) -> Ranking:
+    """Rank by the geometric mean of the outputs' errors, so that their units do not matter.
+
+    Give the numbers of `parameters` if the models were estimated on the samples of the comparison.
     """
     ends = comparison.skipped, comparison.skipped_at_end
     y, *runs = (scored_outputs(record, *ends) for record in (comparison.data, *comparison.simulations))
     # A constant output says nothing about any model.
     if not (varies := np.ptp(y, axis=0) > 0).any():
-        return np.arange(len(runs)), len(runs)
-    floor = NEGLIGIBLE * y.std(axis=0)
-    ratios = np.exp(np.log(np.maximum(comparison.rmse, floor)[:, varies]).mean(axis=1))
-    order = np.argsort(ratios, kind="stable")
-    if np.isinf(ratios[order[0]]):
-        return order, 1
-    ratios = ratios[order] / ratios[order[0]]
-    close = order[ratios <= (_NEVER_EQUAL if parameters is None else _OVERFITTING)]
-    errors = np.array([(y - runs[k])[:, varies] for k in close])
+        return Ranking(np.arange(len(runs)), len(runs))
+    y, floor = y[:, varies], NEGLIGIBLE * y[:, varies].std(axis=0)
+    sizes = np.exp(np.log(np.maximum(comparison.rmse[:, varies], floor)).mean(axis=1))
+    order = np.argsort(sizes, kind="stable")
+    if np.isinf(sizes[order[0]]):
+        return Ranking(order, 1)
+    close = order[sizes[order] <= _FOLLOWING_DRIFT * sizes[order[0]]]
+    ratios, errors = sizes[close] / sizes[order[0]], np.array([y - runs[k][:, varies] for k in close])
     if parameters is None:
-        return order, _equal_on_new_samples(errors, ratios[: len(close)], floor[varies])
+        deviance, colour = _whitened_likelihoods(errors, y)
+        drifts = colour[deviance.argmin()] >= np.log(_SLOW_ERRORS)
+        followers = close[(deviance <= deviance.min() + _STRONG_EVIDENCE) & drifts]
+        return Ranking(order, _equal_on_new_samples(errors, ratios, floor), followers)
     lost = (comparison.fit[order[0]] - comparison.fit[close])[:, varies].max(axis=1)
-    sliver = (lost <= _SLIVER_POINTS) & (ratios[: len(close)] <= _SLIVER_RATIO)
+    sliver = (lost <= _SLIVER_POINTS) & (ratios <= _SLIVER_RATIO)
     # The models before the last of these have less error than it, so they are as good too.
-    return order, int(np.flatnonzero(sliver | adequate(errors, y[:, varies], parameters[close]))[-1]) + 1
+    return Ranking(order, int(np.flatnonzero(sliver | adequate(errors, y, parameters[close]))[-1]) + 1)
 
 
 def adequate(errors: Array, y: Array, parameters: Array) -> Array:
@@ -61,13 +81,18 @@ def adequate(errors: Array, y: Array, parameters: Array) -> Array:
     Even then, a further parameter that merely takes up the slowest part of the noise gains the logarithm of that
     noise's power at low frequency over its innovation's. A rival is charged for that too.
     """
-    whitened = np.array([[_whitened(e, column) for e, column in zip(own.T, y.T, strict=True)] for own in errors])
-    deviance, colour = len(y) * np.log(whitened[..., 0]).sum(axis=1), np.log(whitened[..., 1]).mean(axis=1)
+    deviance, colour = _whitened_likelihoods(errors, y)
     if not (finite := np.isfinite(deviance)).any():
         return ~finite
     more = parameters[finite] - parameters[:, None]
     charge = more * np.log(len(y)) + np.maximum(more, 0) * colour[:, None]
     return np.all(deviance[:, None] <= deviance[finite] + charge + _SLIGHT_EVIDENCE, axis=1)
+
+
+def _whitened_likelihoods(errors: Array, y: Array) -> tuple[Array, Array]:
+    """Return each model's -2 log likelihood under coloured noise, and the logarithm of that noise's slow power."""
+    whitened = np.log([[_whitened(e, column) for e, column in zip(own.T, y.T, strict=True)] for own in errors])
+    return len(y) * whitened[..., 0].sum(axis=1), whitened[..., 1].mean(axis=1)
 
 
 def _whitened(error: Array, y: Array) -> tuple[float, float]:
@@ -90,7 +115,7 @@ def _equal_on_new_samples(errors: Array, ratios: Array, floor: Array) -> int:
     squares = np.maximum([block.mean(axis=1) for block in blocks], floor**2)
     differences = ((squares - squares[:, :1]) / squares[:, 0].mean(axis=0)).mean(axis=2)
     standard_error = differences.std(axis=0) / np.sqrt(max(len(blocks) - 1, 1))
-    equal = (ratios <= _ALWAYS_EQUAL) | (np.log(ratios**2) <= 2 * standard_error)
+    equal = (ratios <= _ALWAYS_EQUAL) | ((np.log(ratios**2) <= 2 * standard_error) & (ratios <= _NEVER_EQUAL))
     return int(np.cumprod(equal).sum())
 
 

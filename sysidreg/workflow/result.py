@@ -56,6 +56,8 @@ class Identification(Tabulated):
     _candidates: tuple[Candidate, ...]
     # How many of the first models are equally good.
     _equal: int
+    # Whether the best model was chosen by its whitened errors, against the order of the free runs.
+    _drifts: bool
     _best: int
     # The share of `data` that is `train`, if it was split.
     _split: float | None
@@ -156,6 +158,8 @@ class Identification(Tabulated):
             f"Estimated on {len(self.train)} samples; free run on "
             f"{f'{scored} of the same' if self.test is self.train else f'{scored} others'}.",
         ]
+        if self._drifts:
+            lines.append("The errors drift, so a higher fit can be luck. The best model has the least whitened errors.")
         for reason in dict.fromkeys(self.left_out.values()):
             lines.append(f"Left out {', '.join(n for n, why in self.left_out.items() if why == reason)}: {reason}")
         return lines

@@ -134,6 +134,18 @@ def test_a_measured_step_test_gives_a_small_model_that_a_pi_controller_can_use(p
     assert marked == sorted(marked, reverse=True)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_wandering_sensor_does_not_make_a_wrong_model_the_best(seed):
+    rng = np.random.default_rng(seed)
+    u = np.repeat(rng.uniform(-1, 1, 60), 10)
+    y = PLANT.respond(u) + np.cumsum(rng.normal(0.005, 0.04, 600)) + rng.normal(0, 0.02, 600)
+    with held_warnings():
+        result = sr.identify(sr.iddata(y, u), nonlinear=False, **UNHURRIED)
+    assert result.best.dcgain() == pytest.approx(2, rel=0.05)
+    marked = [bool(mark) for mark in result.table.verdict]
+    assert marked == sorted(marked, reverse=True)
+
+
 def test_the_printout_and_the_report_lead_with_the_problems(tmp_path):
     u = 1.0 * (np.arange(200) >= 20)
     y = PLANT.respond(u) + np.random.default_rng(0).normal(0, 0.02, 200)

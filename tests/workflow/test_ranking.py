@@ -22,7 +22,7 @@ def test_ties_ignore_units_and_never_hold_for_a_diverging_model():
     systems = [Plant([0, 0, 0, gain], [1, -pole]) for gain, pole in ((0.3, 0.8), (0.4, 9), (0.4, 0.8), (0.4004, 0.8))]
     for scale in (1e-9, 1e9):
         scaled = sr.iddata(scale * record.y, record.u)[100:]
-        order, equal = ranked(sr.compare(scaled, *(scale * plant.to_tf() for plant in systems)))
+        order, equal, _ = ranked(sr.compare(scaled, *(scale * plant.to_tf() for plant in systems)))
         assert order.tolist()[2:] == [0, 1]
         assert equal == 2
 
@@ -31,7 +31,7 @@ def test_no_model_is_as_good_once_a_better_one_is_not():
     y, e = np.random.default_rng(0).standard_normal((2, 1000))
     # The second loses 2 % in every block. The third loses more, but in one block only, which could be chance.
     errors = 0.1 * np.array([e, 1.02 * e, np.where(np.arange(1000) < 100, 1.35, 1) * e])
-    order, equal = ranked(comparison_with(y, errors))
+    order, equal, _ = ranked(comparison_with(y, errors))
     assert (order.tolist(), equal) == ([0, 1, 2], 1)
     assert ranked(comparison_with(y, errors[[0, 2]]))[1] == 2
 
@@ -67,3 +67,13 @@ def test_coloured_noise_does_not_raise_the_order_of_an_output_error_model():
     with held_warnings():
         orders = [search.estimate(PLANT.record(500, 10, noise_pole=0.9, seed=k))[0].arguments["nf"] for k in range(6)]
     assert orders == [1] * 6
+
+
+@pytest.mark.parametrize(("pole", "expected"), [(0.995, [1]), (0, [])])
+def test_under_drift_the_whitened_errors_tell_the_right_model_from_a_lucky_one(pole, expected):
+    y, e, misfit = np.random.default_rng(0).standard_normal((3, 1000))
+    noise = lfilter([0.01], [1, -pole], e)
+    lucky = noise - 0.5 * np.polyval(np.polyfit(range(1000), noise, 9), range(1000)) + 0.004 * misfit
+    ranking = ranked(comparison_with(y, [lucky, noise]))
+    assert ranking.order[0] == (0 if pole else 1)
+    assert ranking.despite_drift.tolist() == expected
