@@ -107,7 +107,7 @@ def identify(
     left_out |= {outcome.candidate.name: outcome.messages[0] for outcome in outcomes if not outcome.model}
     if not any(outcome.model for outcome in outcomes):
         raise ValueError(f"No model could be estimated. {outcomes[0].messages[0]}")
-    result = _ranking([outcome for outcome in outcomes if outcome.model], train, test)
+    result = _ranking([outcome for outcome in outcomes if outcome.model], train, test, "drift" in findings.problems)
     split = share if validation is None and test is not train else None
     result = result._replace(data=data, advice=findings, left_out=Report(left_out), _split=split)
     for message in result.warnings:
@@ -176,7 +176,7 @@ def _scored_whole(record: iddata) -> iddata:
     return record._replace(past=record.with_history().u[0])
 
 
-def _ranking(outcomes: list[_Outcome], train: iddata, test: iddata) -> Identification:
+def _ranking(outcomes: list[_Outcome], train: iddata, test: iddata, drifts: bool) -> Identification:
     tried, models, messages = zip(*outcomes, strict=True)
     names = [candidate.name for candidate in tried]
     counts = np.array([np.sum(model.report.get("effective_parameters", np.nan)) for model in models])
@@ -184,7 +184,7 @@ def _ranking(outcomes: list[_Outcome], train: iddata, test: iddata) -> Identific
         comparison = compare(test if test is train else test._map(_scored_whole), *models, names=names)
     # A deep network does not count its parameters.
     charged = np.nan_to_num(counts, nan=_DEEP_PARAMETERS * len(train) * train.ny)
-    order, equal, despite_drift = ranked(comparison, charged if test is train else None)
+    order, equal, despite_drift = ranked(comparison, charged if test is train else None, drifts)
 
     def simplest(positions: Array) -> int:
         return min(positions.tolist(), key=lambda k: (tried[k].tier, counts[k]))

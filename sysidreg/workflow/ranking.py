@@ -46,10 +46,11 @@ class Ranking(NamedTuple):
     despite_drift: Array = np.zeros(0, dtype=int)
 
 
-def ranked(comparison: Comparison, parameters: Array | None = None) -> Ranking:
+def ranked(comparison: Comparison, parameters: Array | None = None, drifts: bool = False) -> Ranking:
     """Rank by the geometric mean of the outputs' errors, so that their units do not matter.
 
-    Give the numbers of `parameters` if the models were estimated on the samples of the comparison.
+    Give the numbers of `parameters` if the models were estimated on the samples of the comparison. `drifts` tells
+    that the record is known to drift, so that no difference of held-out errors is too large to be luck.
     """
     ends = comparison.skipped, comparison.skipped_at_end
     y, *runs = (scored_outputs(record, *ends) for record in (comparison.data, *comparison.simulations))
@@ -61,11 +62,12 @@ def ranked(comparison: Comparison, parameters: Array | None = None) -> Ranking:
     order = np.argsort(sizes, kind="stable")
     if np.isinf(sizes[order[0]]):
         return Ranking(order, 1)
-    close = order[sizes[order] <= _FOLLOWING_DRIFT * sizes[order[0]]]
+    reach = 1 / NEGLIGIBLE if drifts and parameters is None else _FOLLOWING_DRIFT
+    close = order[sizes[order] <= reach * sizes[order[0]]]
     ratios, errors = sizes[close] / sizes[order[0]], np.array([y - runs[k][:, varies] for k in close])
     if parameters is None:
         deviance, colour = _whitened_likelihoods(errors, y)
-        drifts = colour[deviance.argmin()] >= np.log(_SLOW_ERRORS)
+        drifts = drifts or colour[deviance.argmin()] >= np.log(_SLOW_ERRORS)
         followers = close[(deviance <= deviance.min() + _STRONG_EVIDENCE) & drifts]
         return Ranking(order, _equal_on_new_samples(errors, ratios, floor), followers)
     lost = (comparison.fit[order[0]] - comparison.fit[close])[:, varies].max(axis=1)

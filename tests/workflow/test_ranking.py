@@ -77,3 +77,10 @@ def test_under_drift_the_whitened_errors_tell_the_right_model_from_a_lucky_one(p
     ranking = ranked(comparison_with(y, [lucky, noise]))
     assert ranking.order[0] == (0 if pole else 1)
     assert ranking.despite_drift.tolist() == expected
+
+
+def test_only_a_known_drift_can_explain_an_error_many_times_the_least():
+    y, e, misfit = np.random.default_rng(0).standard_normal((3, 1000))
+    comparison = comparison_with(y, [0.01 * e + 0.004 * misfit, 0.01 * e + np.linspace(0, 0.2, 1000)])
+    assert ranked(comparison).despite_drift.tolist() == []
+    assert ranked(comparison, drifts=True).despite_drift.tolist() == [1]
