@@ -11,8 +11,11 @@ from .grid import (
     LONGEST_STEP,
     Grid,
     Run,
+    direction,
     fastest_step,
     gaps,
+    probe,
+    rests,
     shortest_decimal,
     usual_step,
 )
@@ -42,6 +45,14 @@ _ON_TIME = 0.1
 _SLIP_ROWS, _SLIP, _SLIP_PER_SCATTER, _SCATTER = 20, 0.8, 12, 0.3
 # With a clock, most new stamps take the next slot, few share one, and few start a new piece.
 _MOST, _FEW = 0.55, 0.1
+# These quantiles of the slip and of the jitter pass over the odd stall.
+_USUAL_SLIP, _USUAL_JITTER = 0.95, 0.9
+# A coarse clock shows each of its ticks, so a step of more ticks than this is a gap.
+_MISSED_TICK = 1.5
+# Rounded steps take two values, to within this share of the last digit.
+_SAME_STEP = 0.01
+# Stamps that were kept in single precision are off by this share.
+_SINGLE_PRECISION = 1e-7
 
 
 def regrid(t: Array, y: Array, u: Array, Ts: float | None, held: bool) -> Grid:
@@ -58,25 +69,29 @@ def regrid(t: Array, y: Array, u: Array, Ts: float | None, held: bool) -> Grid:
         return Grid(_rounded((t[-1] - t[0]) / len(steps), doubt / len(steps)), [Run(float(t[0]), y, u)], [])
 
     notes = []
-    order = np.arange(len(t))
-    if np.sign(steps).sum() < 0:
-        order, steps = order[::-1], -steps[::-1]
+    if direction(t) < 0:
+        t, y, u, steps = t[::-1], y[::-1], u[::-1], -steps[::-1]
         notes.append("The rows ran from new to old and were reversed.")
-    usual = usual_step(steps)
-    doubled = _has_doubled_steps(steps, u[order])
-    coarse = not doubled and _is_coarse(steps, np.hstack([y, u])[order])
-    long, restarts = steps > (1.5 if coarse else LONGEST_STEP) * usual, steps < -FURTHEST_SWAP * usual
-    pieces = np.split(order, 1 + np.flatnonzero(long | restarts))
+    usual, signals, repeated = usual_step(steps), np.vstack([*y.T, *u.T]), np.flatnonzero(steps == 0)
+    copies = repeated[(signals[:, repeated] == signals[:, repeated + 1]).all(axis=0)] + 1
+    # A logger may write each step as two rows: then inputs change at each repeated stamp, and only there.
+    doubled = len(repeated) > 0 and np.array_equal(steps == 0, np.diff(u, axis=0).any(axis=1))
+    # A clock that ticks more slowly than the logger samples gives many new rows the same stamp.
+    coarse = not doubled and len(repeated) > max(_MANY_REPEATS * len(steps), len(copies))
+    long, restarts = steps > (_MISSED_TICK if coarse else LONGEST_STEP) * usual, steps < -FURTHEST_SWAP * usual
+    pieces = np.split(np.arange(len(t)), 1 + np.flatnonzero(long | restarts))
     if (swaps := np.count_nonzero((steps < 0) & ~restarts)) > 0:
         pieces = [rows[np.argsort(t[rows], kind="stable")] for rows in pieces]
         notes.append(f"{swaps} row(s) were out of order and were sorted.")
     times = [t[rows] for rows in pieces]
 
     def interpolated() -> Grid:
-        grid = interpolate_rows(t[order], y[order], u[order], Ts, held)
+        grid = interpolate_rows(t, y, u, Ts, held)
         return grid._replace(notes=notes + grid.notes)
 
-    if not coarse and (np.any(long & ~gaps(steps, usual)) or fastest_step(steps) < _FASTER * usual):
+    pauses = gaps(steps, usual)
+    slows_down = np.any(long & ~pauses) or rests(steps, pauses, y, u).any()
+    if not coarse and (slows_down or (np.any(steps < _FASTER * usual) and fastest_step(steps) < _FASTER * usual)):
         return interpolated()
     if coarse or (len(pieces) == 1 and not doubled and _is_rounded(times[0])):
         slots = [np.arange(len(rows)) for rows in pieces]
@@ -84,37 +99,30 @@ def regrid(t: Array, y: Array, u: Array, Ts: float | None, held: bool) -> Grid:
         if coarse or np.ptp(steps) > step / 2:
             notes.append("The time stamps are too coarse to show each step, so the rows were taken as evenly spaced.")
     else:
-        copies = np.r_[False, (np.diff(t) == 0) & ~np.diff(np.hstack([y, u]), axis=0).any(axis=1)]
-        pieces = [rows[~copies[rows]] for rows in pieces]
-        times = [t[rows] for rows in pieces]
+        if len(copies):
+            is_copy = np.bincount(copies, minlength=len(t)) > 0
+            pieces = [rows[~is_copy[rows]] for rows in pieces]
+            times = [t[rows] for rows in pieces]
         slots = [_slots(stamps / usual) for stamps in times]
-        if not _follows_clock(times, slots, usual):
+        spans, advance = (np.concatenate(list(map(np.diff, series))) for series in (times, slots))
+        if not _follows_clock(times, slots, spans / usual, advance, usual):
             return interpolated()
         step = _round_step(times, slots)
-        notes += _describe(times, slots, step, int(copies.sum()))
+        notes += _describe(spans / step, advance, len(copies))
 
     runs = []
     for rows, slot in zip(pieces, slots, strict=True):
         # Of rows with the same stamp the last one counts: loggers write the level before a step first.
-        last = np.diff(slot, append=slot[-1] + 1) > 0
-        signals = np.full((slot[-1] + 1, y.shape[1] + u.shape[1]), np.nan)
-        signals[slot[last]] = np.hstack([y[rows[last]], u[rows[last]]])
-        outputs, inputs = np.hsplit(signals, [y.shape[1]])
+        last = np.append(slot[1:] > slot[:-1], True)
+        places, kept = (slot, rows) if last.all() else (slot[last], rows[last])
+        placed = np.full((len(signals), slot[-1] + 1), np.nan)
+        for channel, values in zip(placed, signals, strict=True):
+            channel[places] = values[kept]
+        outputs, inputs = np.hsplit(placed.T, [y.shape[1]])
         # At the start, no earlier sample keeps that level.
         past = u[rows[0]] if np.any(np.abs(u[rows[0]] - inputs[0]) > 0) else None
         runs.append(Run(float(t[rows[0]]), outputs, inputs, past=past))
     return Grid(step, runs, notes)
-
-
-def _has_doubled_steps(steps: Array, u: Array) -> bool:
-    """Recognise a logger that writes each step as two rows: inputs change at each repeated stamp, and only there."""
-    return bool(not steps.all() and np.array_equal(steps == 0, np.diff(u, axis=0).any(axis=1)))
-
-
-def _is_coarse(steps: Array, signals: Array) -> bool:
-    """Tell whether the clock ticks more slowly than the logger samples, so that many new rows repeat a stamp."""
-    repeats = steps == 0
-    return bool(repeats.mean() > _MANY_REPEATS and np.diff(signals, axis=0)[repeats].any())
 
 
 def _coarse_step(times: list[Array], tick: float) -> float:
@@ -132,7 +140,7 @@ def _is_rounded(t: Array) -> bool:
     """Recognise a steady clock that was written with too few digits: its steps alternate between two values."""
     steps = np.diff(t)
     digit = np.ptp(steps)
-    short, long = steps < steps.min() + 0.01 * digit, steps > steps.max() - 0.01 * digit
+    short, long = steps < steps.min() + _SAME_STEP * digit, steps > steps.max() - _SAME_STEP * digit
     # Where a digit is as large as a step, only frequent alternation tells rounding from dropped rows.
     plausible = digit < _SMALL_DIGIT * steps.min() or min(short.sum(), long.sum()) > max(
         _OFTEN * len(steps), _ALTERNATIONS
@@ -180,15 +188,17 @@ def _movable(slots: Array, position: Array, start: int, way: int) -> list[int]:
     return []
 
 
-def _follows_clock(times: list[Array], slots: list[Array], step: float) -> bool:
-    """Tell whether most rows lie one slot apart, at a rate that stays the same throughout."""
-    advance = np.concatenate([np.diff(slot) for slot in slots])
+def _follows_clock(times: list[Array], slots: list[Array], spans: Array, advance: Array, step: float) -> bool:
+    """Tell whether most rows lie one slot apart, at a rate that stays the same throughout.
+
+    From each row to the next, the stamps move on by `spans` and the slots by `advance`, both in steps.
+    """
     errors = [stamps / step - slot for stamps, slot in zip(times, slots, strict=True)]
-    slip = np.concatenate([np.abs(e[_SLIP_ROWS:] - e[:-_SLIP_ROWS]) if len(e) > _SLIP_ROWS else [0.0] for e in errors])
-    scatter = np.concatenate([np.abs(np.diff(error)) for error in errors])
-    new = advance[np.concatenate([np.diff(stamps) for stamps in times]) > 0]
-    steady = np.quantile(slip, 0.95) < _SLIP + _SLIP_PER_SCATTER * np.median(scatter) and np.median(scatter) < _SCATTER
-    return bool(steady and np.mean(new == 1) > _MOST and np.mean(new == 0) < _FEW and len(times) <= 2 + _FEW * len(new))
+    slip = np.concatenate([e[_SLIP_ROWS:] - e[:-_SLIP_ROWS] if len(e) > _SLIP_ROWS else [0.0] for e in errors])
+    scatter, new = np.median(np.abs(probe(spans - advance))), probe(advance[spans > 0])
+    steady = np.quantile(np.abs(probe(slip)), _USUAL_SLIP) < _SLIP + _SLIP_PER_SCATTER * scatter and scatter < _SCATTER
+    whole = len(times) <= 2 + _FEW * np.count_nonzero(spans)
+    return bool(steady and whole and np.mean(new == 1) > _MOST and np.mean(new == 0) < _FEW)
 
 
 def _round_step(times: list[Array], slots: list[Array]) -> float:
@@ -196,7 +206,8 @@ def _round_step(times: list[Array], slots: list[Array]) -> float:
     span = sum(slot[-1] - slot[0] for slot in slots)
     step = float(sum(stamps[-1] - stamps[0] for stamps in times) / span)
     jitter = sum(
-        np.quantile(np.abs(np.diff(stamps) - step * np.diff(slot)), 0.9) + np.spacing(np.abs(stamps).max())
+        np.quantile(np.abs(probe(np.diff(stamps - step * slot))), _USUAL_JITTER)
+        + np.spacing(np.abs(stamps[[0, -1]]).max())
         for stamps, slot in zip(times, slots, strict=True)
         if len(stamps) > 1
     )
@@ -204,15 +215,12 @@ def _round_step(times: list[Array], slots: list[Array]) -> float:
 
 
 def _rounded(step: float, doubt: float) -> float:
-    # Stamps that were kept in single precision are off in their seventh digit.
-    return shortest_decimal(step, min(2 * doubt, CLOCK_TOLERANCE * step) + 1e-7 * step)
+    return shortest_decimal(step, min(2 * doubt, CLOCK_TOLERANCE * step) + _SINGLE_PRECISION * step)
 
 
-def _describe(times: list[Array], slots: list[Array], step: float, copies: int) -> list[str]:
-    advance = np.concatenate([np.diff(slot) for slot in slots])
-    errors = np.concatenate([np.diff(stamps) for stamps in times]) / step - advance
+def _describe(spans: Array, advance: Array, copies: int) -> list[str]:
     notes = []
-    if (jitter := np.abs(errors).max()) > _SLIGHT_JITTER:
+    if (jitter := np.abs(spans - advance).max()) > _SLIGHT_JITTER:
         notes.append(f"The time steps jitter by up to {100 * jitter:.0f} %; each row went unchanged to its grid point.")
     if repeats := copies + np.count_nonzero(advance == 0):
         notes.append(f"{repeats} time stamp(s) were repeated, and the last row of each was kept.")

@@ -19,6 +19,14 @@ CLOCK_TOLERANCE = 0.02
 _SUSTAINED = 2 * LONGEST_GAP
 # Long steps that agree within this share come from one slow rate.
 _SAME_PACE = 0.1
+# A step within this share of the usual one spans one sample. That admits rounded stamps, and no dropped row.
+_ONE_SAMPLE = 0.7
+# A logger that writes on change resumes within this many dead bands: one that passed unlogged, and one that wakes it.
+_RESUMES = 2.5
+# It repeats a row only as a sign of life, less than this often for each small change. Noise does at least 0.25 times.
+_HEARTBEATS = 0.1
+# This many values give the quantiles of a long record to within a percent.
+_PROBED = 20_000
 
 
 class Run(NamedTuple):
@@ -44,12 +52,27 @@ class Grid(NamedTuple):
     notes: list[str]
 
 
+def probe(values: Array) -> Array:
+    """Return enough values for a quantile. They are drawn, since a stride could keep in step with a pattern."""
+    return values if len(values) <= _PROBED else values[np.random.default_rng(0).integers(len(values), size=_PROBED)]
+
+
+def direction(t: Array) -> int:
+    """Return -1 for stamps that run from new to old, and otherwise 1."""
+    return -1 if np.count_nonzero(t[1:] < t[:-1]) > np.count_nonzero(t[1:] > t[:-1]) else 1
+
+
+def stretches(mask: Array) -> Array:
+    """Return the start and the stop of each stretch of True, in two columns."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
 def usual_step(steps: Array) -> float:
     """Return the mean of the steps that span one sample. The median alone is biased by rounded stamps."""
-    forward = steps[steps > 0]
+    forward = probe(steps[steps > 0])
     usual = np.quantile(forward, 0.5, method="lower")
     for _ in range(3):
-        usual = forward[np.abs(forward - usual) < 0.7 * usual].mean()
+        usual = forward[np.abs(forward - usual) < _ONE_SAMPLE * usual].mean()
     return float(usual)
 
 
@@ -71,6 +94,28 @@ def gaps(steps: Array, usual: float) -> Array:
         # A short rest has too few rows to show its rate, but it has that of the longer ones.
         slow |= steps <= (1 + _SAME_PACE) * np.median(steps[slow])
     return long & ~slow
+
+
+def rests(steps: Array, pauses: Array, y: Array, u: Array) -> Array:
+    """Tell in which `pauses` a logger that writes only on change had nothing to write.
+
+    Each of its rows differs from the last by an input, or by at least a dead band in an output, and after a rest the
+    outputs are still within that band. A logger with a clock repeats its values, or changes them by next to nothing.
+    """
+    if not pauses.any():
+        return pauses
+    changes = np.max([np.abs(np.diff(x)) / (np.ptp(x) or 1) for x in y.T], axis=0)
+    woken = ~pauses & (steps > 0) & ~np.diff(u, axis=0).any(axis=1)
+    if np.count_nonzero(changes[woken]) < LONGEST_GAP:
+        return np.zeros_like(pauses)
+    small = changes <= _RESUMES * changes[woken & (changes > 0)].min()
+    slow = steps > (1 + _ONE_SAMPLE) * usual_step(steps[woken])
+    repeats = np.count_nonzero(woken & ~slow & (changes == 0))
+    on_change = repeats <= _HEARTBEATS * np.count_nonzero(woken & small & (changes > 0))
+    # One pause could be an outage, unless the rows before it came less and less often, as they do if a plant settles.
+    quiet = pauses & small
+    usual = 2 * quiet.sum() > pauses.sum() and (quiet.sum() > 1 or np.any(quiet[1:] & slow[:-1]))
+    return quiet & (on_change and usual)
 
 
 def shortest_decimal(value: float, doubt: float) -> float:

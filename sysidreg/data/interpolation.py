@@ -12,9 +12,12 @@ from .grid import (
     LONGEST_STEP,
     Grid,
     Run,
+    direction,
     fastest_step,
     gaps,
+    rests,
     shortest_decimal,
+    stretches,
     usual_step,
 )
 from .signals import MOST_VALUES
@@ -32,6 +35,10 @@ _ROUNDING = 1e-6
 _BRIEFEST_LEVEL = 0.75
 # A column that is logged sparsely is empty in at least this share of the rows: every other one, or nearly.
 _SPARSE = 0.45
+# Its values stand alone, or in pairs where a step is logged as two rows.
+_ALONE = 2
+# A fast rate that comes only in short bursts sets the grid if it has this share of the steps, and divides the rest.
+_BURSTS = 0.1
 
 
 class Channel(NamedTuple):
@@ -46,8 +53,7 @@ def is_sparse(values: Array) -> bool:
     logged = ~np.isnan(values)
     if not 0 < np.count_nonzero(logged) <= (1 - _SPARSE) * len(values):
         return False
-    edges = np.flatnonzero(np.diff(logged, prepend=False, append=False))
-    return bool(np.median(edges[1::2] - edges[::2]) <= 2)
+    return bool(np.median(np.diff(stretches(logged))) <= _ALONE)
 
 
 def last_logged(values: Array) -> Array:
@@ -59,7 +65,8 @@ def interpolate_rows(t: Array, y: Array, u: Array, Ts: float | None, held: bool)
     """Place rows whose stamps `t` run forward, but at no steady rate."""
     steps = np.diff(t)
     step, usual, clocked = _choose_step(steps, Ts)
-    cuts = gaps(steps, max(usual, step)) | (steps < -FURTHEST_SWAP * usual)
+    pauses = gaps(steps, max(usual, step))
+    cuts = (pauses & ~rests(steps, pauses, y, u)) | (steps < -FURTHEST_SWAP * usual)
     _require_modest(steps[~cuts].sum() / step, len(t), step)
     runs = []
     for rows in np.split(np.arange(len(t)), 1 + np.flatnonzero(cuts)):
@@ -123,9 +130,13 @@ def _choose_step(steps: Array, Ts: float | None) -> tuple[float, float, bool]:
 
 def _tick(steps: Array) -> float | None:
     """Return the logger's shortest steady step, if the other short steps are its multiples."""
-    tick = usual_step(steps[steps <= fastest_step(steps)])
-    multiples = steps[steps < _WIDEST_SPREAD * tick] / tick
-    if np.mean((np.abs(multiples - np.rint(multiples)) < _ON_TICK) & (multiples > 0.5)) < _MOSTLY:
+    sustained = fastest_step(steps)
+    for limit, reach in (min(np.quantile(steps, _BURSTS), sustained), np.inf), (sustained, _WIDEST_SPREAD):
+        tick = usual_step(steps[steps <= limit])
+        multiples = steps[steps < reach * tick] / tick
+        if np.mean((np.abs(multiples - np.rint(multiples)) < _ON_TICK) & (multiples > 0.5)) >= _MOSTLY:
+            break
+    else:
         return None
     single = steps[np.abs(steps / tick - 1) < 0.5]
     doubt = min(2 * single.std() / np.sqrt(len(single)), CLOCK_TOLERANCE * tick)
@@ -142,11 +153,9 @@ def _require_modest(points: float, rows: int, step: float) -> None:
 
 def _in_order(channel: Channel) -> Channel:
     """Sort a channel that runs from new to old, or in which some rows changed places."""
-    t, values = channel
+    t, values = (array[:: direction(channel.t)] for array in channel)
     if not len(t):
         raise ValueError("One of the channels has no valid value with a time stamp. Leave it out.")
-    if np.sign(np.diff(t)).sum() < 0:
-        t, values = t[::-1], values[::-1]
     steps = np.diff(t)
     if steps.any() and steps.min() < -FURTHEST_SWAP * usual_step(steps):
         raise ValueError(

@@ -59,7 +59,7 @@ def frame_arguments(
     ys, us = _role(frame, outputs, "outputs"), _role(frame, inputs, "inputs")
     for column in set(ys) & set(us):
         warn(f"The column {str(frame.columns[column])!r} is both an input and an output.")
-    values, remarks = zip(*(checked_numbers(frame, i, missing_values) for i in ys + us), strict=True)
+    values, remarks = zip(*(checked_numbers(frame, i, missing_values, i in us) for i in ys + us), strict=True)
     notes = [note for remark in remarks for note in remark]
     if notes and not fill:
         raise ValueError(

@@ -179,3 +179,29 @@ def test_an_unknown_tag_gets_the_list_of_tags(options):
 def test_channels_that_cannot_be_matched_are_refused(columns, options, message):
     with pytest.raises(ValueError, match=message):
         sr.iddata.from_frame(side_by_side(["t", "u", "t", "y"], *columns), **options)
+
+
+@pytest.mark.parametrize("heartbeat", [5, 70, N])
+def test_a_logger_that_writes_on_change_has_no_gaps_at_rest(read, heartbeat):
+    u = np.repeat([0.0, 1, 3, 2, 0, 2], N // 6)
+    y = signal.lfilter([0, 0.8], [1, -0.6], u).round(2)
+    written = (np.diff(u, prepend=-1) != 0) | (np.diff(y, append=-1, prepend=0)[:-1] != 0) | (K % heartbeat == 0)
+    written[-1] = True
+    data = read(pd.DataFrame({"time": K, "u": u, "y": y})[written])
+    assert data.Ts == 1
+    assert_allclose(np.c_[data.u, data.y], np.c_[u, y], atol=0.011)
+    assert_array_equal(data.filled[:, 0], ~written)
+
+
+@pytest.mark.parametrize("decimals", [1, 2, 6])
+def test_outages_of_a_clocked_logger_at_rest_stay_gaps(read, decimals):
+    y = (5 + np.random.default_rng(0).normal(0, 0.05, N)).round(decimals)
+    assert len(read(pd.DataFrame({"time": K, "u": K // 700, "y": y})[K % 400 < 300]).experiments) == 3
+
+
+@pytest.mark.parametrize("labels", [("VarName", "TimeString", "VarValue", "Time_ms"), ("entity_id", "at", "state")])
+def test_long_tables_of_wincc_and_home_assistant(read, labels):
+    rows = np.r_[CHANGES, K]
+    days = (DATES[rows] - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+    columns = ["u"] * len(CHANGES) + ["y"] * N, DATES[rows], np.r_[U[CHANGES], Y], 1e6 * days
+    assert_whole(read(pd.DataFrame(dict(zip(labels, columns, strict=False)))))

@@ -25,11 +25,11 @@ UNIT = re.compile(
     r"[\[(].*[\])]|[-%1]|°\w?|(?i:deg\w*|volts?|amps?|amperes?|rpm|psi|pct|percent|units?)"
     r"|[nuµμmckMG]?(?:s|m|g|l|L|V|A|W|N|Nm|J|K|C|Pa|bar|Hz|rad|Ohm|Ω)[23²³]?(?:/\w+(?:\^\d)?)?"
 )
-MISSING = re.compile(r"(?i)|-+|[-+]?nan|n/?a|null|none|#[\w/]+[!?]|#n/a|#nv")
+MISSING = re.compile(r"(?i)|-+|[-+]?nan|n/?a|<?null>?|none|\?+|[-+]?1[.,]#(?:IND|INF|[QS]NAN)0*|#[\w/]+[!?]|#n/a|#nv")
 # What historians and instruments write in place of a value that they could not get.
 FAULT = re.compile(
     r"(?i)bad(?: input| value)?|no (?:data|sample|result)|(?:comm|unit|calc) fail(?:ed)?|i/o timeout|intf shut"
-    r"|shutdown|scan off|not connect(?:ed)?|pt created|(?:over|under) ?range"
+    r"|shutdown|scan off|not connect(?:ed)?|pt created|[-+]?(?:over|under)(?: ?range|load|flow)?|burn ?out"
 )
 ROLE_NAMES = {"inputs": r"(?i)(u|inputs?)[_(]?\d*\)?", "outputs": r"(?i)(y|outputs?)[_(]?\d*\)?"}
 _STEP_NAMES = re.compile(r"ts|dt|[tx]?inc(rement)?|deltat|(sample|sampling)(time|interval|period)")
@@ -37,9 +37,10 @@ _RATE_NAMES = re.compile(r"fs|(sample|sampling)(rate|frequency)")
 _HERTZ_PER_UNIT = {"": 1.0, "hz": 1.0, "sa/s": 1.0, "khz": 1e3, "ksa/s": 1e3, "msa/s": 1e6}
 _THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 _BELOW_THOUSAND = re.compile(r"[-+]?\d{1,3}")
+_TYPOGRAPHIC = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
 _SWITCHES = {"true": "1", "on": "1", "false": "0", "off": "0"}
 # Numbers in which this mark can only be the decimal one. 1,234 and 1.234 are left open.
-DECIMAL_PROOF = {
+_DECIMAL_PROOF = {
     mark: re.compile(rf"[-+]?(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)(?:\d+(?:[{other} ']\d{{3}})*)?[{mark}]\d+(?:[eE].+)?")
     for mark, other in (".,", ",.")
 }
@@ -82,7 +83,7 @@ def spellings(label: str) -> set[str]:
 
 def words(name: str) -> list[str]:
     """Split a name at signs, spaces and inner capitals, into words in lower case."""
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=OPC)(?=[A-Z][a-z])", " ", name).casefold())
 
 
 def name_and_unit(label: str) -> tuple[str, str]:
@@ -167,6 +168,10 @@ def column_numbers(frame: Any, index: int, ignored: Array | None = None) -> Arra
     codes, cells = column.factorize()
     # A cell that holds a number is that number, whatever the text in other cells looks like.
     texts = {code: plain(str(cell)) for code, cell in enumerate(cells) if not isinstance(cell, numbers.Real)}
+    # A spreadsheet saves 40 % or 20 °C as it shows them. A cell in another unit than the first stays text.
+    shown = re.fullmatch(r"[-+\d.,' ]*\d ?(\D+)", next(iter(texts.values()), "")) if 0 in texts else None
+    if shown and is_unit(shown[1]):
+        texts = {code: text.removesuffix(shown[1]).strip() for code, text in texts.items()}
     values = np.array([np.nan if code in texts else cell for code, cell in enumerate(cells)] + [np.nan], dtype=float)
     mark = _decimal_mark(list(texts.values()), label, frame.attrs.get("decimal"))
     grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{'.' if mark == ',' else ','} ']\d{{3}})+(?=[{mark}]|$)")
@@ -208,17 +213,23 @@ def _question_dots(label: str, cell: str, likely: bool) -> None:
 
 def plain(cell: str) -> str:
     """Respell typographic digits, spaces and minus signs, a trailing minus, and Fortran's exponent."""
-    cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").strip()
+    cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHIC).strip()
     if "D" not in cell and not cell.endswith("-"):
         return cell
     return re.sub(r"(?<=\d)D(?=[-+]\d+$)", "E", re.sub(r"^([\d.,]+)-$", r"-\1", cell))
 
 
+def proven_marks(cells: list[str]) -> str:
+    """Return the marks that some of the plain cells show to be decimal ones."""
+    return "".join(
+        mark for mark, proof in _DECIMAL_PROOF.items() if any(mark in c and proof.fullmatch(c) for c in cells)
+    )
+
+
 def _decimal_mark(texts: list[str], label: str, usual: str | None) -> str:
     """Take the mark that the column proves, or else the one of the file."""
-    proven = [mark for mark, proof in DECIMAL_PROOF.items() if any(mark in t and proof.fullmatch(t) for t in texts)]
-    if len(proven) == 1:
-        return proven[0]
+    if len(proven := proven_marks(texts)) == 1:
+        return proven
     doubtful = next((text for text in texts if "," in text and re.fullmatch(r"[-+]?\d+,\d+", text)), None)
     if doubtful and not usual and not proven:
         raise ValueError(

@@ -7,19 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...checks import Array
+from ..grid import direction
 
 DAY = 86400.0
 _HOUR = 3600.0
 _CLOCK = re.compile(r"(\d+):(\d\d?)(?::(\d\d?)(?:[.,:](\d+))?)?", re.ASCII)
 # No stamp is longer. One bit for each letter then fits an integer.
 _LONGEST_STAMP = 64
-_ZONED = re.compile(r"\d:\d\d.*?(?:[-+]\d\d?(?::?\d\d)?|Z|UTC|GMT)$")
+_ZONED = re.compile(r"\d(?::\d\d|T\d{6}).*?(?:[-+]\d\d?(?::?\d\d)?|Z|UTC|GMT)(?: [A-Z]{3,4})?$")
 # pandas knows no names of zones such as CEST, and reads GMT+1 with the sign turned, as POSIX does.
-_ZONE_NAME = r"(?<=[\dM]) [A-Z]{1,3}[SDE]?[TZ]\b(?<!GMT)|(?:UTC|GMT)(?=[-+])"
+_ZONE_NAME = r"(?<=[\dM]) [A-Z]{1,3}[SDE]?[TZ]\b(?<!GMT)|(?:UTC|GMT)(?=[-+])|(?<=[-+]\d{4}) [A-Z]+"
 # Nearly everywhere the clocks change in these months, from Friday to Sunday, and between 23:00 and 04:00.
 _CHANGE_MONTHS = (3, 4, 9, 10, 11)
 _CHANGE_DAYS = (4, 5, 6)
 _CHANGE_HOURS = (22, 23, 0, 1, 2, 3)
+# The step across such a change is an hour off, to within this many usual steps and this many seconds.
+_CHANGE_STEPS, _CHANGE_SECONDS = 1.5, 900
 _REMEDY = "Give date_format=, such as '%d/%m/%Y %H:%M:%S', or time=False and Ts=."
 
 
@@ -69,7 +72,7 @@ def from_local(stamps: Stamps, label: str, zone: str | None) -> Stamps:
     import pandas as pd
 
     known = np.flatnonzero(np.isfinite(stamps.t))
-    known = known[:: _direction(stamps.t[known])]
+    known = known[:: direction(stamps.t[known])]
     t = stamps.t[known]
     if zone is None:
         _require_no_change(t, stamps.origin, label)
@@ -105,7 +108,7 @@ def _require_no_change(t: Array, origin: float, label: str) -> None:
     if not len(steps) or np.ptp(steps) < _HOUR / 2 or not (steps > 0).any():
         return
     usual = np.median(steps[steps > 0])
-    rows = np.flatnonzero(np.abs(np.abs(steps - usual) - _HOUR) <= min(1.5 * usual, _HOUR / 4))
+    rows = np.flatnonzero(np.abs(np.abs(steps - usual) - _HOUR) <= min(_CHANGE_STEPS * usual, _CHANGE_SECONDS))
     wall = pd.to_datetime(origin + t[rows], unit="s")
     at_change = wall.month.isin(_CHANGE_MONTHS) & wall.day_of_week.isin(_CHANGE_DAYS) & wall.hour.isin(_CHANGE_HOURS)
     if at_change.any():
@@ -116,17 +119,12 @@ def _require_no_change(t: Array, origin: float, label: str) -> None:
         )
 
 
-def _direction(t: Array) -> int:
-    """Return -1 for stamps that run from new to old, and otherwise 1."""
-    return -1 if 2 * np.count_nonzero(t[1:] < t[:-1]) > np.count_nonzero(t[1:] != t[:-1]) else 1
-
-
 def _past_midnight(t: Array, cycle: float) -> Array:
     """Count on where a clock without a date starts anew: there it goes back by more than half its cycle."""
     known = np.isfinite(t)
     if np.ptp(t[known]) >= cycle:
         return t
-    way, t = _direction(t[known]), t.copy()
+    way, t = direction(t[known]), t.copy()
     t[known] += way * cycle * np.cumsum(way * np.diff(t[known], prepend=t[known][0]) <= -cycle / 2)
     return t
 

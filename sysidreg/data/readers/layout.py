@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import dropwhile, islice, pairwise, takewhile
 from typing import Any, NamedTuple
 
@@ -10,7 +10,17 @@ import numpy as np
 
 from ...checks import warn
 from ..grid import LONGEST_STEP
-from .columns import MISSING, SECONDS_PER_UNIT, Request, folded, is_unit, name_and_unit, plain, stated_sample_time
+from .columns import (
+    MISSING,
+    SECONDS_PER_UNIT,
+    Request,
+    folded,
+    is_unit,
+    name_and_unit,
+    plain,
+    proven_marks,
+    stated_sample_time,
+)
 
 Row = list[str]
 
@@ -24,7 +34,9 @@ _NUMBER = rf"[-+]?(?:(?:{_GROUPED}|\d+)(?:[.,]\d+|\.)?|\d{{1,3}}(?: \d{{3}})+[.,
 _VALUE = re.compile(
     rf"{_NUMBER}|[-+]?inf"
     r"|(?:(?:[a-z]{3,9},? )?(?:\d{1,4}[-/. ](?:\d\d?|[a-z]{3,9})[-/. ]|[a-z]{3,9} \d\d?,? )\d{1,4}[T ,]*)?"
-    r"(?:\d+:\d\d(?::\d\d)?(?:[:.,]\d+)?(?: ?[ap]m)?(?: ?(?:z|utc|(?-i:[A-Z]{2,4}T))?(?:[-+][\d:]+)?))?",
+    r"(?:\d+:\d\d(?::\d\d)?(?:[:.,]\d+)?(?: ?[ap]m)?(?: ?(?:z|utc|(?-i:[A-Z]{2,4}T))?(?:[-+][\d:]+(?: [a-z]{3,4})?)?))?"
+    # C's ctime, and the basic form of ISO 8601.
+    r"|[a-z]{3} [a-z]{3} +\d\d? \d\d:\d\d:\d\d (?:[a-z]{3,4} )?\d{4}|\d{8}T\d{6}(?:\.\d+)?Z?",
     re.IGNORECASE,
 )
 _SETTING = re.compile(rf"\W*([^\W\d][^=:\t]*?)\s*[=:\t]+\s*({_NUMBER})\s*([^\W\d][\w/]*)?\s*")
@@ -35,6 +47,8 @@ _LONGEST_SUMMARY = 5
 _SUM_ROUNDING = 5e-3
 # A table without names has its channels in rows if it has more columns than this, and twice as many as rows.
 _MOST_BARE_COLUMNS = 20
+# This many rows that are all written one way show how the logger writes.
+_CONVINCING = 10
 
 
 class Layout(NamedTuple):
@@ -51,6 +65,34 @@ class Heading(NamedTuple):
     is_comment: bool
 
 
+class Head(NamedTuple):
+    """What the top of a table says about it."""
+
+    # The place of the first row of data among the rows of the layout, and the usual number of its cells.
+    first: int
+    width: int
+    headings: list[Heading]
+    labels: list[str]
+    # The sample time and the start, if they are stated.
+    timing: dict[str, float]
+
+
+def find_head(layout: Layout, above: Callable[[int, int], list[Heading]], request: Request) -> Head:
+    """`above` gives the headings over a row of the layout, in a table of some width."""
+    first = _first_data_row(layout)
+    width = Counter(map(_filled, layout.rows[first:])).most_common(1)[0][0]
+    headings = above(first, width)
+    labels = _find_labels(headings, layout, width, request)
+    if not labels and _numbers_the_columns(layout.rows[first], layout.rows[first + 1 :]):
+        first += 1
+    return Head(first, width, headings, labels, _stated_timing(headings, width, marks_in(layout, first)))
+
+
+def marks_in(layout: Layout, first: int) -> str:
+    """Return the decimal marks that the rows of data prove."""
+    return proven_marks([plain(row[i]) for row in layout.rows[first:] for i in layout.columns if i < len(row)])
+
+
 def values_in(row: Row) -> tuple[int, ...]:
     """Return the positions of the numbers and the dates."""
     return tuple(index for index, cell in enumerate(row) if _is_value(cell))
@@ -64,11 +106,7 @@ def find_layout(rows: list[Row]) -> Layout | None:
     return Layout(rows, columns, votes[columns])
 
 
-def usual_width(rows: list[Row]) -> int:
-    return Counter(map(_filled, rows)).most_common(1)[0][0]
-
-
-def first_data_row(layout: Layout) -> int:
+def _first_data_row(layout: Layout) -> int:
     """Go back from the first run of whole rows. A damaged row of data stays, so that it raises later."""
     whole = "".join("x" if set(layout.columns) <= set(values_in(row)) else " " for row in layout.rows)
     first = row = whole.find("xxx") if "xxx" in whole else whole.find("x")
@@ -86,17 +124,21 @@ def has_channels_in_rows(layout: Layout, rows: int) -> bool:
     return turned
 
 
-def numbers_the_columns(row: Row, below: list[Row]) -> bool:
+def _numbers_the_columns(row: Row, below: list[Row]) -> bool:
     """Recognise, and report, the header 0, 1, 2, ... above values of which none is a bare integer."""
     filled = [i for i, cell in enumerate(row) if cell]
     counts = len(filled) > 1 and [row[i] for i in filled] == [str(i) for i in range(len(filled))]
-    if not counts or len(below) < 10 or any(r[i].lstrip("-").isdigit() for r in below for i in filled if i < len(r)):
+    if (
+        not counts
+        or len(below) < _CONVINCING
+        or any(r[i].lstrip("-").isdigit() for r in below for i in filled if i < len(r))
+    ):
         return False
     warn(f"The first row, {row}, was taken as the numbers of the columns and not as a sample.")
     return True
 
 
-def find_labels(headings: list[Heading], layout: Layout, width: int, request: Request) -> list[str]:
+def _find_labels(headings: list[Heading], layout: Layout, width: int, request: Request) -> list[str]:
     """Return the names above the data, as "name [unit]" where a row of units follows them.
 
     Of several rows of names, the one with most of the requested names is taken.
@@ -131,7 +173,7 @@ def find_labels(headings: list[Heading], layout: Layout, width: int, request: Re
     ]
 
 
-def stated_timing(headings: list[Heading], width: int) -> dict[str, float]:
+def _stated_timing(headings: list[Heading], width: int, marks: str) -> dict[str, float]:
     """Return the sample time Ts and the start t0 that an instrument states above its table, or beside the names."""
     rows = [heading.cells for heading in headings]
     settings = [text for row in rows for text in ("\t".join(filter(None, row)), *row)]
@@ -139,8 +181,10 @@ def stated_timing(headings: list[Heading], width: int) -> dict[str, float]:
         settings += map("\t".join, zip(names[width:], numbers[width:], strict=False))
     constants: dict[str, float | None] = {}
     for name, number, unit in (match.groups() for match in map(_SETTING.fullmatch, settings) if match):
-        # The comma in 1,000 could mean either, so such a setting is not used.
-        if re.fullmatch(r"[-+]?\d*(\.\d*|,(?!\d{3}$)\d+)?([eE].+)?", number):
+        # The table's decimal mark settles 1,000 and 1.000. Where it has none, 1,000 is not used.
+        if len(marks) == 1 and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number):
+            number = number.replace(",", ".") if marks in number else re.sub("[.,]", "", number)
+        if re.fullmatch(r"[-+]?\d*([.,]\d*)?([eE].+)?", number) and not re.fullmatch(r"[1-9]\d{0,2},\d{3}", number):
             constants[f"{name} [{unit}]" if unit else name] = float(number.replace(",", "."))
     if (Ts := stated_sample_time(constants)) is None:
         return {}
@@ -148,8 +192,11 @@ def stated_timing(headings: list[Heading], width: int) -> dict[str, float]:
     return {"Ts": Ts, "t0": starts[0] if starts else 0.0}
 
 
-def footer_length(upwards: Iterator[Row], columns: tuple[int, ...]) -> int:
-    """Count, and report, the rows that follow the data. `upwards` gives the rows from the last one on."""
+def footer_length(upwards: Iterator[Row], columns: tuple[int, ...], unfinished: bool = False) -> int:
+    """Count, and report, the rows that follow the data. `upwards` gives the rows from the last one on.
+
+    The last one is `unfinished` if it has no line end.
+    """
     count, dropped, tail = 0, [], []
     for row in upwards:
         if set(values_in(row)) & set(columns):
@@ -162,7 +209,7 @@ def footer_length(upwards: Iterator[Row], columns: tuple[int, ...]) -> int:
     above = list(takewhile(any, dropwhile(lambda row: not any(row), tail[len(block) :])))
     if len(block) <= _LONGEST_SUMMARY < len(above) and not _continues(block[-1], above, columns[0]):
         count, dropped = count + len(block), dropped + block
-    elif tail and not dropped and len(tail[0]) <= columns[-1] and len(tail[0]) < len(next(filter(any, tail[1:]), [])):
+    elif tail and not dropped and _is_cut_off(tail[0], list(filter(any, tail[1:])), columns, unfinished and not count):
         count, dropped = count + 1, tail[:1]
     if dropped:
         warn(f"The file ends with {len(dropped)} line(s) that are no whole rows of data, left out: {dropped[-1]}.")
@@ -210,7 +257,18 @@ def _continues(row: Row, above: list[Row], column: int) -> bool:
     except ValueError:
         # Nobody sums dates.
         return True
-    return abs(value - before[0]) <= LONGEST_STEP * np.abs(np.diff(before)).max()
+    # Only a clock or a counter shows that the rows go on. A mean lies among the values of any other column.
+    steps = np.diff(before)
+    counts = 2 * abs(np.sign(steps).sum()) > len(steps)
+    return bool(abs(value - before[0]) <= LONGEST_STEP * np.abs(steps).max() * counts)
+
+
+def _is_cut_off(row: Row, above: list[Row], columns: tuple[int, ...], unfinished: bool) -> bool:
+    """Tell whether the last row lacks fields, or ends within a number whose decimals are fixed."""
+    if above and len(row) <= columns[-1] and len(row) < len(above[0]):
+        return True
+    own, *others = (len(re.sub(r"^[^.,]*", "", cells[-1])) for cells in (row, *above))
+    return unfinished and len(others) >= _CONVINCING and own < min(others) == max(others)
 
 
 def _filled(row: Row) -> int:

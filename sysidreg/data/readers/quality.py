@@ -12,24 +12,32 @@ from .columns import FAULT, column_numbers, name_and_unit, plain, words
 _QUALITY = {"quality", "qual", "qualität", "qualitaet", "qualité", "qc"}
 # Columns of these names also hold a machine's state, so only their plain words for a fault count.
 _STATUS = {"status", "flag", "state"}
+# In a column of true and false, or of 1 and 0, these words in the name tell which of the two is bad.
+_BAD_WHEN = {"valid": 0, "validity": 0, "good": 0, "invalid": 1, "questionable": 1, "bad": 1}
+# These words in a name do not tell which channel it belongs to.
+_FILLERS = {"value", "data", "code", "opc", "is"}
 _GOOD = re.compile(r"(?i)(good|ok|valid|normal|gut).*|g|true")
 _BAD = re.compile(r"(?i)(bad|uncertain|questionable|invalid|suspect|schlecht).*|[bu]")
+# Beside a word for good, these speak of the value and not of the machine.
+_FAILED = re.compile(r"(?i).*(err|fail|fehler|time ?out).*")
 # OPC Classic has the two highest bits of a byte set for a good value. OPC UA has those of 32 bits clear.
 _OPC_GOOD = 0xC0
 _OPC_UA_UNCERTAIN = 0x4000_0000
 # A column with more distinct numbers than this is a measurement, such as the quality of steam.
 _MOST_CODES = 10
-# Beside rows of nines, loggers write the ends of integer types, well logs -999.25, and one-wire thermometers -127.
-_CODES = {-32768, -32767, 32767, 65535, -(2**31), 2**31 - 1, 2**32 - 1, -999.25, -127}
+# One with more distinct words than this holds messages. Only its first ones are looked at.
+_MOST_WORDS = 10_000
+# Loggers write rows of one digit, Campbell's 6999 and 7999, and the ends of integer types, also with decimals.
+# Well logs write -999.25, and one-wire thermometers -127.
+_CODE = re.compile(r"-?(9{3,}|8{4,}|7{4,}|[67]999|3276[78]|65535|214748364[78]|4294967295)|-(99|99925|127)")
 # Instruments write 9.9e37 for an overload, and others the largest float. No measurement is that large.
 _HUGE = 1e30
-# A code lies this many times the range of the other values away from them. One above them needs more, since it may
-# be a command at full scale.
-_FAR_BELOW = 1.5
-_FAR_ABOVE = 10
+# A code lies this many times the range of the other values away from them. One above an input's needs more, since it
+# may be a command at full scale.
+_FAR, _FAR_ABOVE_INPUT = 1.5, 10
 
 
-def checked_numbers(frame: Any, index: int, missing_values: Any) -> tuple[Array, list[str]]:
+def checked_numbers(frame: Any, index: int, missing_values: Any, is_input: bool) -> tuple[Array, list[str]]:
     """Return a column with NaN for empty cells and infinity for bad values, and sentences on the bad ones.
 
     `missing_values` are further numbers or words that stand for no value. False takes every number as it is.
@@ -54,7 +62,7 @@ def checked_numbers(frame: Any, index: int, missing_values: Any) -> tuple[Array,
         causes[f"holds {code:.10g}"] = (values == code) | (values == float(np.float32(code)))
     if causes:
         values = np.where(np.any(list(causes.values()), axis=0), np.inf, values)
-    while (code := _sentinel(values)) is not None:
+    while (code := _sentinel(values, is_input)) is not None:
         causes[f"holds {code:.10g}, a logger's code for no value,"] = values == code
         values = np.where(values == code, np.inf, values)
     return values, [
@@ -65,13 +73,13 @@ def checked_numbers(frame: Any, index: int, missing_values: Any) -> tuple[Array,
 
 
 def is_quality_name(label: str) -> bool:
-    return bool((_QUALITY | _STATUS).intersection(words(label)))
+    return bool({*_QUALITY, *_STATUS, *_BAD_WHEN}.intersection(words(label)))
 
 
 def _quality_column(frame: Any, index: int) -> int | None:
     """Find the quality column that names a channel, or else a bare one: the only one, or the next to its right."""
     labels = [name_and_unit(str(label))[0] for label in frame.columns]
-    names = [set(words(label)) - _QUALITY - _STATUS - {"value", "data", "code", "opc"} for label in labels]
+    names = [set(words(label)).difference(_QUALITY, _STATUS, _BAD_WHEN, _FILLERS) for label in labels]
     found = [i for i, label in enumerate(labels) if i != index and is_quality_name(label)]
     found.sort(key=lambda i: not _QUALITY.intersection(words(labels[i])))
     if own := [i for i in found if names[i] and names[i] == names[index]]:
@@ -84,18 +92,23 @@ def _bad_rows(frame: Any, index: int) -> Array:
     label = str(frame.columns[index])
     rows, cells = frame.iloc[:, index].factorize()
     is_quality = bool(_QUALITY.intersection(words(label)))
-    if all(isinstance(cell, numbers.Real) and not isinstance(cell, bool) for cell in cells[:_MOST_CODES]):
+    # OPC's codes are often written in hexadecimal.
+    cells = [int(cell, 16) if re.fullmatch(r"0x[\dA-Fa-f]+", str(cell)) else cell for cell in cells[:_MOST_WORDS]]
+    marks = [_BAD_WHEN[word] for word in words(label) if word in _BAD_WHEN]
+    if marks and set(cells) <= {0, 1}:
+        bad = [cell == marks[0] for cell in cells]
+    elif all(isinstance(cell, numbers.Real) and not isinstance(cell, bool) for cell in cells):
         coded = (is_quality or words(label)[-2:] == ["status", "code"]) and len(cells) <= _MOST_CODES
         bad = _bad_codes(np.array(cells, dtype=float), label) if coded else []
     else:
         texts = [plain(str(cell)) for cell in cells]
-        # Where a quality column has a word for good, each other word names a fault.
-        strict = is_quality and any(map(_GOOD.fullmatch, texts))
-        bad = [
-            bool(text and not _GOOD.fullmatch(text) if strict else _BAD.fullmatch(text))
-            and (is_quality or len(text) > 1)
-            for text in texts
-        ]
+        has_good = any(map(_GOOD.fullmatch, texts))
+        if is_quality and has_good:
+            # Each other word then names a fault.
+            bad = [bool(text and not _GOOD.fullmatch(text)) for text in texts]
+        else:
+            named = (_BAD.fullmatch(text) or (has_good and _FAILED.fullmatch(text)) for text in texts)
+            bad = [bool(match and (is_quality or len(match[0]) > 1)) for match in named]
     return np.isin(rows, np.flatnonzero(bad))
 
 
@@ -112,15 +125,21 @@ def _bad_codes(codes: Array, label: str) -> list[bool]:
     return []
 
 
-def _sentinel(values: Array) -> float | None:
+def _is_code(value: float) -> bool:
+    # Seven digits undo single precision. Below 99, such digits are everyday readings.
+    digits = f"{value:.0f}" if value % 1 == 0 else f"{value:.7g}".replace(".", "")
+    return bool(abs(value) >= 99 and _CODE.fullmatch(digits))
+
+
+def _sentinel(values: Array, is_input: bool) -> float | None:
     """Return the lowest or the highest value, if it looks like a code and lies far from all others."""
     ends = values.min(), values.max()
     if not np.isfinite(ends).all():
         if not len(values := values[np.isfinite(values)]):
             return None
         ends = values.min(), values.max()
-    coded = [end for end in ends if end in _CODES or re.fullmatch(r"-?9{3,}(\.9+)?", f"{end:.7g}")]
-    for end, far in zip(ends, (_FAR_BELOW, _FAR_ABOVE), strict=True):
+    coded = [end for end in ends if _is_code(end)]
+    for end, far in zip(ends, (_FAR, _FAR_ABOVE_INPUT if is_input else _FAR), strict=True):
         if abs(end) >= _HUGE:
             return float(end)
         # A logger may have one code for each end of its range, so neither counts among the other values.

@@ -1,5 +1,6 @@
 """Finding the time columns of a table, and turning them into seconds."""
 
+import datetime
 import re
 import zoneinfo
 from collections.abc import Collection
@@ -8,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...checks import Array, one_of
+from ..grid import probe
 from . import dates
 from .columns import SECONDS_PER_UNIT, column_numbers, name_and_unit, words
 from .dates import DAY, Stamps
 
 _TIME_WORDS = {"time", "timestamp", "datetime", "elapsed", "zeit", "zeitstempel", "tempo", "temps", "tiempo", "tout"}
 _DATE_WORDS = {"date", "datum"}
-_CLOCK = re.compile(r".*\d:\d\d.*|\d+[-/. ]\w+[-/. ]\d+")
+_CLOCK = re.compile(r".*\d:\d\d.*|\d+[-/. ]\w+[-/. ]\d+|\d{8}T\d{6}.*")
 _DURATION = re.compile(r"[\d.]+ ?(ms|s|sec|min|hr|days?)( [\d:.]+)?")
 _DATE = re.compile(r"\d+([-/. ])\w+\1\d+( 00:00:00)?")
 # Counters since an epoch, as counts per second and the seconds from that epoch to 1970: Unix time in ms, µs and ns,
@@ -27,6 +29,15 @@ _DAY_ZEROS = (25_569, 719_529)
 _RECENT_DAYS = (500, 35_000)
 # This many rows, spread over a column, show whether it moves on.
 _PROBED_ROWS = 10_000
+# Steps are even while the long ones are less than this many times the short ones.
+_EVEN = 1.5
+# A step is round if it is within this share of a number of two digits.
+_ROUND = 1e-3
+# A cell with more groups of digits than this is no number, but a date in some unusual form.
+_MOST_GROUPS = 5
+# Dates that are written as one number, by their count of digits, and the years that they may have.
+_COMPACT = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M", 8: "%Y%m%d"}
+_COMPACT_YEARS = range(1990, 2100)
 
 
 class TimeOptions(NamedTuple):
@@ -70,6 +81,9 @@ def time_column(frame: Any, taken: Collection[int]) -> int | None:
             or (name == "T" and index == 0 and not unit and _is_even(column))
             or (bool({"ticks", "filetime"} & set(parts)) and column.dtype.kind in "iuf" and _counter(column.min()))
         )
+        # Beside its dates WinCC has a column Time_ms, which holds no milliseconds but millionths of a day.
+        if label == "Time_ms" and "TimeString" in frame.columns:
+            continue
         if (named or dated or timed or _DATE_WORDS & set(parts)) and _moves_on(column):
             ranks[index] = (not (named or (dated and _has_time_of_day(column))), len(parts) > 1, not timed, index)
     return min(ranks, key=ranks.__getitem__, default=None)
@@ -113,9 +127,12 @@ def seconds(frame: Any, index: int, options: TimeOptions) -> Stamps:
     if _DURATION.fullmatch(first):
         return dates.from_typed(pd.to_timedelta(column, errors="coerce"), label, options.zone)
     if options.date_format or _CLOCK.fullmatch(first):
+        _require_one_kind(column, label)
         text = _with_date(frame, index, first, options.date_format)
         return dates.from_text(text, label, options.date_format, options.zone)
 
+    if len(re.findall(r"\d+", first)) > _MOST_GROUPS:
+        raise ValueError(f"The time column {label!r} holds {first!r}. Give its date_format=, or time=False and Ts=.")
     values = column_numbers(frame, index)
     start = np.fmin.reduce(values)
     unit = _name_and_time_unit(label)[1].casefold() if options.unit is None else options.unit
@@ -126,6 +143,8 @@ def seconds(frame: Any, index: int, options: TimeOptions) -> Stamps:
             local = Stamps(np.round((values - start) * DAY, 4), (start - zero) * DAY)
             return Stamps(start * DAY + dates.from_local(local, label, options.zone).t)
         return Stamps(values if scale == 1 else values * scale)
+    if (compact := _compact_dates(values, label)) is not None:
+        return dates.from_typed(compact, label, options.zone)
     if counter := _counter(start):
         rate, epoch = counter
         # These counts have more digits than a float, so the epoch is taken off first.
@@ -133,8 +152,7 @@ def seconds(frame: Any, index: int, options: TimeOptions) -> Stamps:
         return Stamps((counts - rate * epoch) / rate)
     if unit:
         raise ValueError(f"The time column {label!r} has the unknown unit {unit!r}. Give time_unit=, such as 'ms'.")
-    if (compact := _compact_dates(values, label)) is not None:
-        return dates.from_typed(compact, label, options.zone)
+    _require_no_clock_digits(values, label)
     _require_no_day_numbers(values, start, label)
     return Stamps(values)
 
@@ -172,7 +190,7 @@ def _moves_on(column: Any) -> bool:
 
 
 def _is_even(column: Any) -> bool:
-    return bool(column.dtype.kind in "iuf" and column.diff().quantile(0.9) < 1.5 * column.diff().quantile(0.1))
+    return bool(column.dtype.kind in "iuf" and column.diff().quantile(0.9) < _EVEN * column.diff().quantile(0.1))
 
 
 def _counter(start: float) -> tuple[int, int] | None:
@@ -187,19 +205,44 @@ def _compact_dates(values: Array, label: str) -> Any:
     """Read numbers such as 20240304103000, and in a column called "date" also 20240304."""
     import pandas as pd
 
-    for form, scale in (("%Y%m%d%H%M%S", 1e10), ("%Y%m%d", 1e4)):
-        if 1990 < values[0] / scale < 2100 and (scale > 1e4 or _DATE_WORDS & {*words(label)}):
-            parsed = pd.to_datetime(
-                pd.Series(np.nan_to_num(values).astype(int)).astype(str), format=form, errors="coerce"
-            )
-            return None if parsed.isna().any() else parsed
-    return None
+    first = f"{values[0]:.0f}"
+    dated = len(first) > min(_COMPACT) or _DATE_WORDS & {*words(label)}
+    if not (dated and len(first) in _COMPACT and int(first[:4]) in _COMPACT_YEARS):
+        return None
+    text = pd.Series(np.nan_to_num(values).astype(int)).astype(str)
+    parsed = pd.to_datetime(text, format=_COMPACT[len(first)], errors="coerce")
+    return None if parsed.isna().any() else parsed
+
+
+def _require_no_clock_digits(values: Array, label: str) -> None:
+    """Refuse numbers that go from 59 to 100 in a usual step, and never lie between."""
+    if not (probe(values) % 100 < 60).all():
+        return
+    minutes = values // 100
+    steps, carried = np.diff(values % 100 + 60 * (minutes % 100) + 3600 * (minutes // 100)), np.diff(minutes) == 1
+    if 0 < carried.sum() < len(steps) / 2 and steps[carried].max() < _EVEN * np.median(steps) < 60 / 2:
+        raise ValueError(
+            f"The numbers in {label!r} skip from 59 to 100, like a clock without colons. Give date_format='%H%M%S' or "
+            "'%H%M', or time_unit='s' if they are seconds."
+        )
+
+
+def _require_one_kind(column: Any, label: str) -> None:
+    """Refuse what a spreadsheet makes of another country's dates: it converts only those up to the 12th, wrongly."""
+    if column.dtype != object or not {str, datetime.datetime} <= set(map(type, column)):
+        return
+    typed = [cell for cell in column if isinstance(cell, datetime.datetime)]
+    if all(cell.day <= 12 for cell in typed) and len({cell.month for cell in typed}) > 1:
+        raise ValueError(
+            f"Some dates in {label!r} are text, and the spreadsheet seems to have swapped day and month in the others. "
+            "Read the logger's own file, or pass time=False and Ts=."
+        )
 
 
 def _require_no_day_numbers(values: Array, start: float, label: str) -> None:
     """Refuse bare numbers that may count days: their step is round only in seconds."""
     if _day_zero(start) and (step := abs(np.nanmedian(np.diff(values)))):
-        as_days, as_seconds = (abs(float(f"{value:.1e}") / value - 1) < 1e-3 for value in (step * DAY, step))
+        as_days, as_seconds = (abs(float(f"{value:.1e}") / value - 1) < _ROUND for value in (step * DAY, step))
         if (as_days and not as_seconds) or label.casefold() in {"datetime", *_DATE_WORDS}:
             raise ValueError(
                 f"The time column {label!r} starts at {start:.10g}, which may be a date counted in days. Pass "
@@ -213,6 +256,9 @@ def _with_date(frame: Any, index: int, first: str, date_format: str | None) -> A
     def text(column: Any) -> Any:
         return column.astype("string").str.strip()
 
+    if date_format and frame.dtypes.iloc[index].kind in "iu":
+        # A number has lost the zeros at its start.
+        return text(frame.iloc[:, index]).str.zfill(len(datetime.datetime(2000, 1, 1).strftime(date_format)))
     if re.match(r"\d+:", first) and "%d" in (date_format or "%d"):
         for _, days in frame.iloc[:, max(index - 1, 0) : index + 2].items():
             if _DATE.fullmatch(str(days.iloc[0]).strip()):

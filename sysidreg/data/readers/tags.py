@@ -42,7 +42,7 @@ def side_by_side(frame: Any, inputs: Any, outputs: Any, time: Any) -> Any:
         raise ValueError(f"{cause}Choose the inputs= and the outputs= from the tags in {labels[column]!r}: {listed}.")
 
     unit = next((i for i, label in enumerate(labels) if _is_called(label, {"unit", "units", "einheit", "uom"})), None)
-    quality = next((i for i, label in enumerate(labels) if is_quality_name(label)), None)
+    quality = next((i for i, label in enumerate(labels) if i != value and is_quality_name(label)), None)
     # A date may stand beside the time of day, so the neighbours that are neither tag nor value come along.
     timing = [i for i in (time - 1, time, time + 1) if i in range(len(labels)) and i not in (column, value, quality)]
     parts, attrs = [], frame.attrs | {"times": {}, "doubtful": {}}
@@ -70,7 +70,9 @@ def _may_hold_tags(frame: Any, index: int) -> bool:
 
 def _value_column(frame: Any, taken: set[int]) -> int | None:
     """Return the column that is called the value, or else the only other one that can hold it."""
-    others = [i for i, label in enumerate(frame.columns) if i not in taken and not is_quality_name(str(label))]
+    rest = [i for i in range(frame.shape[1]) if i not in taken]
+    # Home Assistant calls the value "state".
+    others = [i for i in rest if not is_quality_name(str(frame.columns[i]))] or rest
     named = [i for i in others if _is_called(str(frame.columns[i]), _VALUE_WORDS)]
     numeric = [i for i in others if frame.dtypes.iloc[i].kind in "iuf"]
     return next((found[0] for found in (named, numeric, others) if len(found) == 1), None)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...checks import warn
 from . import layout as table
-from .columns import DECIMAL_PROOF, Request, doubtful_dots, plain
+from .columns import Request, doubtful_dots
 from .layout import COMMENT, Heading, Layout, Row, values_in
 
 _SPACES = r"\s+"
@@ -23,6 +23,12 @@ _TORN_LINE = re.compile(r"^[^\n\0]+\0{2,}[^\n\0,;\t ].*", re.MULTILINE)
 _SAMPLE_LINES = 200
 # Only this much of a line is split into cells. The csv module refuses a longer field.
 _LONGEST_LINE = 100_000
+# This many lines are looked at where one might be damaged.
+_FEW_LINES = 9
+# A separator is out if another one lines up this many times as many rows.
+_OUTVOTED = 3
+# No number has more digits before its mark.
+_MOST_DIGITS = 20
 
 
 def clean_lines(text: str) -> str:
@@ -50,30 +56,34 @@ def parse_table(text: str, decimal: str | None, request: Request, turned: bool =
     if found is None:
         return None
     separator, layout = found
-    first = table.first_data_row(layout)
-    start, width = content[first].start(), table.usual_width(layout.rows[first:])
-    headings = [_heading(line[0], separator, layout.rows[first], width) for line in lines if line.start() < start]
+
+    def above(first: int, width: int) -> list[Heading]:
+        top = lines[: lines.index(content[first])]
+        return [_heading(line[0], separator, layout.rows[first], width) for line in top]
+
+    first, width, headings, labels, timing = table.find_head(layout, above, request)
+    start = content[first].start()
     _require_one_role_for_commas(headings, separator, layout, width)
-    labels = table.find_labels(headings, layout, width, request)
     if not (labels or turned) and table.has_channels_in_rows(layout, text.count("\n", start)):
         channels = [line[0].split(None if separator == _SPACES else separator) for line in content[first:]]
         return parse_table("\n".join(map(";".join, zip_longest(*channels, fillvalue=""))), decimal, request, True)
-    if not labels and table.numbers_the_columns(layout.rows[first], layout.rows[first + 1 :]):
-        first += 1
-    rows = layout.rows[first:]
-    body = _data_lines(text, content[first].start(), separator, layout, [line[0] for line in content[:first]])
-    decimal = decimal or _decimal_mark(rows, separator, layout, body)
-    fields = max(len(labels), *map(len, rows))
+    body = _data_lines(text, start, separator, layout, [line[0] for line in content[:first]])
+    marks = table.marks_in(layout, first)
+    if not (decimal or marks or separator == ","):
+        marks = "".join(mark for mark in ".," if _proves(body, mark))
+    # Unless the file proves a comma, each column that has commas must speak for itself.
+    decimal = decimal or ("," if marks == "," else None)
+    fields = max(len(labels), *map(len, layout.rows[first:]))
     frame = read_fields(body, separator, fields, decimal)
     # A message among the rows makes the first column text, so most files need not be searched for one.
     searched = frame[0].dtype.kind == "O" and separator != _SPACES and len(layout.columns) > 1
     if searched and len(rest := _without_messages(body, separator)) < len(body):
         body, frame = rest, read_fields(rest, separator, fields, decimal)
     _require_no_slip(frame, bool(labels), max(len(labels), width), separator, layout)
-    doubts = _doubts(frame, body, separator) if decimal is None else {}
+    doubts = _doubts(frame, body, separator) if decimal is None and "." not in marks else {}
     frame = table.tidied(frame, labels, doubled_separators=separator == "\t")
     names = dict(enumerate(labels))
-    frame.attrs = table.stated_timing(headings, width) | {"decimal": decimal}
+    frame.attrs = timing | {"decimal": decimal}
     if doubts:
         frame.attrs["doubtful"] = {names.get(i) or str(i): doubt for i, doubt in doubts.items()}
     return frame
@@ -120,10 +130,10 @@ def _find_separator(lines: list[str]) -> tuple[str, Layout] | None:
     def rank(entry: tuple[str, Layout]) -> tuple[bool, bool, int]:
         # Commas and spaces also occur inside values, so they come last, and the one that leaves less text wins.
         separator, layout = entry
-        rows = layout.rows[-9:]
+        rows = layout.rows[-_FEW_LINES:]
         letters = median_low(len("".join(row)) - sum(len(row[i]) for i in values_in(row)) for row in rows)
         text = 1 + letters if separator in (_SPACES, ",") else 0
-        return 3 * layout.votes < max(other.votes for other in layouts.values()), len(layout.columns) < 2, text
+        return _OUTVOTED * layout.votes < max(other.votes for other in layouts.values()), len(layout.columns) < 2, text
 
     return min(layouts.items(), key=rank, default=None)
 
@@ -131,7 +141,7 @@ def _find_separator(lines: list[str]) -> tuple[str, Layout] | None:
 def _holds_further_down(separator: str, layout: Layout, text: str) -> bool:
     """Tell a table from a long list of settings above it, by the lines three quarters of the way down."""
     start = 3 * len(text) // 4
-    lines = text[start : start + _LONGEST_LINE].split("\n", 10)[1:10]
+    lines = text[start : start + _LONGEST_LINE].split("\n")[1 : _FEW_LINES + 1]
     return any(values_in(_cells(line, separator)) == layout.columns for line in lines)
 
 
@@ -159,15 +169,6 @@ def _require_one_role_for_commas(headings: list[Heading], separator: str, layout
         )
 
 
-def _decimal_mark(rows: list[Row], separator: str, layout: Layout, body: str) -> str | None:
-    """Return a comma if the rows prove it. Otherwise each column that has commas must speak for itself."""
-    cells = [plain(row[i]) for row in rows for i in layout.columns if i < len(row)]
-    comma, point = (any(map(DECIMAL_PROOF[mark].fullmatch, cells)) for mark in ",.")
-    if not (comma or point) and separator != ",":
-        comma, point = _proves(body, ","), _proves(body, ".")
-    return "," if comma and not point else None
-
-
 def _proves(body: str, mark: str) -> bool:
     """Look for a number in which the mark cannot separate thousands. Dates have two marks, and times a colon."""
     own = re.escape(mark)
@@ -175,14 +176,14 @@ def _proves(body: str, mark: str) -> bool:
     matches = re.finditer(rf"{own}(?<=\d{own}){lone}", body) if mark in body else ()
     # The first matches tell: a column of dates matches in each row.
     return any(
-        re.search(r"(?<![\d.,:])\d+$", body[max(match.start() - 20, 0) : match.start()])
+        re.search(r"(?<![\d.,:])\d+$", body[max(match.start() - _MOST_DIGITS, 0) : match.start()])
         for match in islice(matches, table.LONGEST_HEAD)
     )
 
 
 def _doubts(frame: Any, body: str, separator: str) -> dict[int, tuple[str, bool]]:
     """Find the columns in which each dot could as well separate thousands, if no number in the file settles it."""
-    if separator in (",", _SPACES) or "." not in body or _proves(body, "."):
+    if separator in (",", _SPACES) or "." not in body:
         return {}
     columns = [i for i, column in frame.items() if column.dtype.kind in "fO"]
     texts = read_fields(body, separator, frame.shape[1], None, dtype=dict.fromkeys(columns, object))
@@ -207,7 +208,7 @@ def _data_lines(text: str, start: int, separator: str, layout: Layout, headings:
             ends.append(line)
             yield _cells(body[line + 1 : ends[-2]], separator)
 
-    footer = table.footer_length(upwards(), layout.columns)
+    footer = table.footer_length(upwards(), layout.columns, unfinished=not body.endswith("\n"))
     if body[ends[footer] :].strip():
         body = body[: ends[footer]]
     return body

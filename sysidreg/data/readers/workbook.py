@@ -13,7 +13,7 @@ from xml.etree.ElementTree import ParseError
 from ...checks import warn
 from ..signals import positions
 from . import layout as table
-from .columns import DECIMAL_PROOF, Request, doubtful_dots, plain
+from .columns import Request, doubtful_dots, plain, proven_marks
 from .layout import COMMENT, Heading, Row, values_in
 from .text import parse_table
 
@@ -105,19 +105,18 @@ def _table(rows: list[Cells], decimal: str | None, request: Request, turned: boo
 
     if all(len(row) == 1 and isinstance(row[0], str) for row in rows if row):
         # Delimited text that was opened with another separator lies whole in the first column.
-        return parse_table("\n".join(row[0] if row else "" for row in rows), decimal, request)
+        return parse_table("\n".join(row[0] if row else "" for row in rows) + "\n", decimal, request)
     top = [i for i, row in enumerate(rows[: table.LONGEST_HEAD]) if row]
     content = [i for i in top if not _is_comment(rows[i])]
     if (layout := table.find_layout([_shown(rows[i]) for i in content])) is None:
         return None
-    first = table.first_data_row(layout)
-    width = table.usual_width(layout.rows[first:])
-    headings = [Heading(_shown(rows[i]), _is_comment(rows[i])) for i in top if i < content[first]]
-    labels = table.find_labels(headings, layout, width, request)
+
+    def above(first: int, _: int) -> list[Heading]:
+        return [Heading(_shown(rows[i]), _is_comment(rows[i])) for i in top if i < content[first]]
+
+    first, width, _, labels, timing = table.find_head(layout, above, request)
     if not (labels or turned) and table.has_channels_in_rows(layout, len(rows) - content[first]):
         return _table(list(zip_longest(*filter(None, rows[content[first] :]))), decimal, request, True)
-    if not labels and table.numbers_the_columns(layout.rows[first], layout.rows[first + 1 :]):
-        first += 1
     data = [row for row in rows[content[first] :] if not _is_comment(row)]
     padded = (_shown(row) + [""] * (width - len(row)) for row in reversed(data))
     data = data[: len(data) - table.footer_length(padded, layout.columns)]
@@ -128,7 +127,7 @@ def _table(rows: list[Cells], decimal: str | None, request: Request, turned: boo
         return None
     columns = zip_longest(*kept, [None] * len(labels))
     frame = table.tidied(pd.DataFrame({i: _column(cells[:-1]) for i, cells in enumerate(columns)}), labels)
-    frame.attrs = table.stated_timing(headings, width) | _decimal_marks(frame, decimal)
+    frame.attrs = timing | _decimal_marks(frame, decimal)
     return frame
 
 
@@ -159,9 +158,8 @@ def _decimal_marks(frame: Any, decimal: str | None) -> dict[str, Any]:
         for label, column in frame.items()
         if column.dtype.kind == "O"
     }
-    cells = [plain(cell) for column in texts.values() for cell in column.unique()]
-    proven = [mark for mark, proof in DECIMAL_PROOF.items() if any(map(proof.fullmatch, cells))]
+    proven = proven_marks([plain(cell) for column in texts.values() for cell in column.unique()])
     if decimal or proven:
-        return {"decimal": decimal or ("," if proven == [","] else None)}
+        return {"decimal": decimal or ("," if proven == "," else None)}
     doubts = {label: doubtful_dots(column) for label, column in texts.items()}
     return {"doubtful": {label: doubt for label, doubt in doubts.items() if doubt and doubt[1]}}

@@ -9,6 +9,7 @@ import sysidreg as sr
 K = np.arange(300)
 U = sr.idinput(300, levels=(0, 50), hold=7, seed=0)
 Y = 20 + signal.lfilter([0, 0.1], [1, -0.9], U)
+MORE_CODES = [-99, -99.9, -7999, -8888, 3276.7, -327.68, 6553.5, 999]
 BAD = (K >= 100) & (K < 104)
 
 
@@ -25,7 +26,7 @@ def assert_missing(columns, message, **options):
     assert_allclose(data.y[:, 0], Y, atol=0.05)
 
 
-@pytest.mark.parametrize("code", [-9999, -999.9, -999.25, 99999, -32768, 65535, -127, 9.9e37, -3.4e38])
+@pytest.mark.parametrize("code", [-9999, -999.9, -999.25, 99999, -32768, 65535, -127, 9.9e37, -3.4e38, *MORE_CODES])
 def test_a_sentinel_is_a_missing_value(code):
     assert_missing({"y": np.where(BAD, code, Y)}, "code for no value")
     assert read({"y": np.where(BAD, code, Y)}, missing_values=False).y[100, 0] == code
@@ -60,6 +61,12 @@ def test_a_historian_s_words_for_no_value():
         ("Quality", True, False),
         ("Status", "Running", "Bad"),
         ("y_flag", None, "uncertain"),
+        ("Status", "OK", "Sensor error"),
+        ("StatusCode", "0x00000000", "0x80000000"),
+        ("OPCQuality", "0xC0", "0x18"),
+        ("IsGood", True, False),
+        ("y valid", 1, 0),
+        ("Questionable", False, True),
     ],
 )
 def test_quality_columns(label, good, bad):
@@ -72,7 +79,9 @@ def test_each_channel_has_its_own_quality():
     assert_array_equal(read({"Quality": "Good", "y": Y, "Quality.1": "Good", "z": Y, "Quality.2": bad}).y[:, 0], Y)
 
 
-@pytest.mark.parametrize("other", [{"Status": np.where(BAD, "Off", "On")}, {"Status": 1 * BAD}, {"Quality": Y / 100}])
+@pytest.mark.parametrize(
+    "other", [{"Status": np.where(BAD, "Off", "On")}, {"Status": 1 * BAD}, {"Quality": Y / 100}, {"Good": K}]
+)
 def test_other_columns_of_such_names_are_not_qualities(other):
     assert_array_equal(read({"y": Y} | other).y[:, 0], Y)
 
@@ -80,3 +89,16 @@ def test_other_columns_of_such_names_are_not_qualities(other):
 def test_codes_that_do_not_say_which_is_good_are_reported():
     with pytest.warns(sr.IdentificationWarning, match="codes 0, 1 in 'Quality'"):
         read({"y": Y, "Quality": 1 * BAD})
+
+
+def test_only_an_input_may_be_at_full_scale_a_little_above_its_other_values():
+    values = np.where(BAD, 9999, 50 * Y)
+    assert_array_equal(read({"u": values, "y": Y}).u[:, 0], values)
+    with pytest.raises(ValueError, match="holds 9999"):
+        read({"y": values})
+
+
+@pytest.mark.parametrize("word", ["-1.#IND", "1.#QNAN0", "<null>", "?", "+OVER", "BURNOUT"])
+def test_further_signs_for_no_value(word):
+    with pytest.warns(sr.IdentificationWarning):
+        assert_array_equal(read({"y": np.where(BAD, word, Y.astype(str))}, missing="fill").filled[:, 0], BAD)

@@ -434,3 +434,40 @@ def test_parquet_without_the_extra_names_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match=r"sysidreg\[parquet\]"):
         sr.iddata.read(path)
+
+
+@pytest.mark.parametrize(
+    "form", ["%a %b %d %H:%M:%S %Y", "%Y%m%dT%H%M%SZ", "%Y-%m-%d %H:%M:%S +0100 CET", "%m/%d/%Y %I:%M:%S %p"]
+)
+def test_stamps_as_programs_print_them(read, form):
+    stamps = pd.date_range("2024-03-14 23:00", periods=30, freq="h").strftime(form)
+    data = read(pd.DataFrame({"time": stamps, "heater": U, "temp": Y}).to_csv(index=False))
+    assert (data.Ts, len(data)) == (3600, 30)
+
+
+def test_numbers_as_a_spreadsheet_shows_them(read):
+    rows = "".join(f"{t};{u}%;{y:_.3f} mV\n" for t, u, y in zip(T, U, Y, strict=True))
+    text = "time;heater;temp\n" + rows.replace("_", "\N{RIGHT SINGLE QUOTATION MARK}")
+    assert_clean(read(text))
+    with pytest.raises(ValueError, match="244"):
+        read(text.replace(f"{Y[1]} mV", "0.244 V"))
+
+
+@pytest.mark.parametrize(("rate", "mark"), [("1.000", ","), ("1,000", "."), ("1000,000", ","), ("1000.000", ".")])
+def test_the_table_s_decimal_mark_settles_a_stated_rate(read, rate, mark):
+    table = pd.DataFrame({"heater": U, "temp": Y}).to_csv(index=False, sep="\t", decimal=mark)
+    assert read(f"Sample rate: {rate} Hz\n{table}").Ts == 0.001
+
+
+def test_a_last_line_that_ends_within_a_number(read):
+    text = HEADER + "".join(f"{t},{u},{y:.3f}\n" for t, u, y in zip(T, U, Y, strict=True))
+    assert_clean(read(text.rstrip()))
+    with pytest.warns(sr.IdentificationWarning, match="no whole rows"):
+        assert_clean(read(text + "7.5,12.5,9"))
+
+
+def test_means_under_a_table_without_a_time(read):
+    u = np.tile([0.0, 50, 12.5], 10)
+    text = pd.DataFrame({"heater": u, "temp": Y}).to_csv(index=False)
+    with pytest.warns(sr.IdentificationWarning, match="2 line"):
+        assert_array_equal(read(f"{text}\n{u.mean()},{Y.mean()}\n{u.std()},{Y.std()}\n").y[:, 0], Y)

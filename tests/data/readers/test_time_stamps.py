@@ -305,3 +305,37 @@ def test_any_stamps_give_a_finite_record_or_a_clear_error(seed):
         assert "Ts=" in str(error)
     else:
         assert data.Ts > 0 and all(set(part.u[:, 0]) <= {0, 50} for part in data.experiments)
+
+
+@pytest.mark.parametrize("days", ["{}.", "{} days, "])
+def test_durations_with_days_before_the_clock(days):
+    data = record([f"{days.format(k // 24) * (k > 23)}{k % 24:02}:00:00" for k in range(N)])
+    assert (data.Ts, len(data)) == (3600, N)
+
+
+def test_an_offset_with_a_colon_changes_with_the_clocks():
+    dates = pd.date_range("2024-10-26 20:00", periods=N, freq="10min", tz="Europe/Berlin")
+    data = record([f"{date:%d.%m.%Y %H:%M:%S} {date.isoformat()[-6:]}" for date in dates])
+    assert_array_equal(data.y[:, 0], Y)
+
+
+def test_dates_and_clocks_without_separators():
+    assert record(pd.date_range("2024-03-04 23:00", periods=N, freq="min").strftime("%Y%m%d%H%M").astype(int)).Ts == 60
+    clock = DATES.strftime("%H%M%S").astype(int)
+    with pytest.raises(ValueError, match="59 to 100"):
+        record(pd.date_range("2024-03-04 09:57", periods=N, freq="s").strftime("%H%M%S").astype(int))
+    assert_array_equal(record(clock, date_format="%H%M%S").t, 10 * K + record(clock, date_format="%H%M%S").t[0])
+
+
+def test_an_unusual_date_asks_for_its_format():
+    stamps = DATES.strftime(form := "%Y-%m-%d_%H-%M-%S")
+    with pytest.raises(ValueError, match="date_format="):
+        record(stamps)
+    assert record(stamps, date_format=form).Ts == 10
+
+
+def test_dates_that_a_spreadsheet_converted_in_part_are_refused():
+    dates = pd.date_range("2024-01-09", periods=N, freq="h")
+    cells = [datetime.datetime(2024, d.day, d.month, d.hour) if d.day <= 12 else f"{d:%d/%m/%Y %H:%M}" for d in dates]
+    with pytest.raises(ValueError, match="swapped day and month"):
+        record(cells)
