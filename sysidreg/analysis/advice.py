@@ -10,6 +10,7 @@ import numpy as np
 from ..checks import Array
 from ..data.past import excerpt
 from ..data.record import iddata, require_iddata
+from ..data.refilling import refilled
 from ..frozen import Frozen
 from ..structure.dead_time import find_dead_times
 from ..structure.disturbance import find_disturbance
@@ -79,7 +80,8 @@ def advice(data: iddata) -> Advice:
     >>> advice(iddata(np.tanh(signal.lfilter([0, 1], [1, -0.5], u)), u)).problems
     ('nonlinearity',)
     """
-    longest = max(map(len, require_iddata(data).experiments))
+    data = refilled(require_iddata(data))
+    longest = max(map(len, data.experiments))
     if longest < _LEAST_SAMPLES:
         raise ValueError(f"{longest} samples are too few for advice, which needs a record of {_LEAST_SAMPLES}.")
     y, u = (np.concatenate([getattr(part, name) for part in data.experiments]) for name in "yu")

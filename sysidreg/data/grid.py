@@ -21,6 +21,8 @@ _SUSTAINED = 2 * LONGEST_GAP
 _SAME_PACE = 0.1
 # A step within this share of the usual one spans one sample. That admits rounded stamps, and no dropped row.
 _ONE_SAMPLE = 0.7
+# The mean of such steps has settled after this many rounds.
+_RECENTRINGS = 3
 # A logger that writes on change resumes within this many dead bands: one that passed unlogged, and one that wakes it.
 _RESUMES = 2.5
 # It repeats a row only as a sign of life, less than this often for each small change. Noise does at least 0.25 times.
@@ -71,7 +73,7 @@ def usual_step(steps: Array) -> float:
     """Return the mean of the steps that span one sample. The median alone is biased by rounded stamps."""
     forward = probe(steps[steps > 0])
     usual = np.quantile(forward, 0.5, method="lower")
-    for _ in range(3):
+    for _ in range(_RECENTRINGS):
         usual = forward[np.abs(forward - usual) < _ONE_SAMPLE * usual].mean()
     return float(usual)
 

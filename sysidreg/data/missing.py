@@ -1,13 +1,12 @@
 """Filling short gaps in a record, and cutting it at long ones."""
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from ..checks import Array
 from ..threads import single_blas_thread
-from .base import AnyRecord
-from .grid import LONGEST_GAP, Run
+from .grid import LONGEST_GAP, Run, stretches
 
 # A stretch between two gaps is kept if it has this many samples.
 _SHORTEST_RUN = 10
@@ -15,8 +14,10 @@ _SHORTEST_RUN = 10
 _ORDER = 8
 # With too few whole rows, the model and the missing values are fitted in turn this often.
 _PASSES = 6
-# An input with at most this many values switches between levels.
-_FEW_LEVELS = 10
+# An input with at most this many values switches between levels, if it has this many samples for each.
+_FEW_LEVELS, _SAMPLES_PER_LEVEL = 10, 4
+# A warning lists the starts of this many experiments.
+_LISTED = 5
 # An input that changes in more than the first share of its samples may switch twice in a gap, and one that changes in
 # more than the second has no levels at all.
 _LIVELY, _CONTINUOUS = 0.4, 0.7
@@ -28,6 +29,9 @@ _FIT_ROWS = 5000
 _NEGLIGIBLE = 1e-8
 # Its noise is at least this share of an output's deviation, so that exact data get finite weights.
 _LEAST_NOISE = 1e-4
+# Its order leaves the first number of whole rows for each parameter. The rows away from gaps are fitted alone if they
+# give each the second.
+_ROWS_FOR_ORDER, _ROWS_FOR_FIT = 10, 5
 
 
 def mend(runs: list[Run], step: float, held: bool) -> tuple[list[Run], list[str]]:
@@ -37,11 +41,13 @@ def mend(runs: list[Run], step: float, held: bool) -> tuple[list[Run], list[str]
         if _is_whole(run):
             pieces.append(run)
             continue
-        known = np.isfinite(_by_columns(run))
-        gap = ndimage.binary_opening(~known, np.ones((LONGEST_GAP + 1, 1))).any(axis=1)
-        for (rows,) in ndimage.find_objects(ndimage.label(~gap)[0]):
-            if len(whole := rows.start + np.flatnonzero(known[rows].all(axis=1))):
-                pieces.append(run.cut(slice(whole[0], whole[-1] + 1), step))
+        known, unbroken = np.isfinite(_by_columns(run)), np.ones(len(run.y), dtype=bool)
+        for gaps in map(stretches, ~known.T):
+            for start, stop in gaps[gaps[:, 1] - gaps[:, 0] > LONGEST_GAP]:
+                unbroken[start:stop] = False
+        for start, stop in stretches(unbroken):
+            if len(whole := np.flatnonzero(known[start:stop].all(axis=1))):
+                pieces.append(run.cut(slice(start + whole[0], start + whole[-1] + 1), step))
     if len(pieces) > 1:
         shortest = min(_SHORTEST_RUN, max(len(piece.y) for piece in pieces))
         pieces = [piece for piece in pieces if len(piece.y) >= shortest]
@@ -68,26 +74,11 @@ def mend(runs: list[Run], step: float, held: bool) -> tuple[list[Run], list[str]
     if count := sum(np.count_nonzero(run.filled) for run in mended if run.filled is not None):
         notes.append(f"{count} output value(s) are marked in .filled, and do not count as measured.")
     if len(pieces) > 1:
-        starts = ", ".join(f"{piece.t0:.10g}" for piece in pieces[:5]) + (", ..." if len(pieces) > 5 else "")
+        starts = ", ".join(f"{piece.t0:.10g}" for piece in pieces[:_LISTED]) + ", ..." * (len(pieces) > _LISTED)
         notes.append(f"Gaps or jumps in time cut the record into {len(pieces)} experiments, from t = {starts}.")
     if left < total:
         notes.append(f"{total - left} sample(s) at the ends, in long gaps or stranded between them were left out.")
     return mended, notes
-
-
-def refilled(data: AnyRecord) -> AnyRecord:
-    """Estimate the outputs that are marked as filled from the others alone, whatever values they had."""
-
-    def part_refilled(part: AnyRecord) -> AnyRecord:
-        if part._filled is None:
-            return part
-        # An output that was never measured in this experiment has nothing to be estimated from.
-        y = np.where(part._filled & ~part._filled.all(axis=0), np.nan, part._y)
-        with single_blas_thread():
-            signals = _filled(_by_columns(Run(0.0, y, part._u)), part.ny, held=False)
-        return part._replace(_y=np.ascontiguousarray(signals[:, : part.ny]))
-
-    return data._map(part_refilled) if data.has_filled else data
 
 
 def _by_columns(run: Run) -> Array:
@@ -100,84 +91,103 @@ def _is_whole(run: Run) -> bool:
 
 
 def _filled(signals: Array, ny: int, held: bool) -> Array:
-    """Estimate the missing values. Held inputs that move in steps take only levels that they had."""
-    rows, unknown = np.arange(len(signals)), ~np.isfinite(signals)
-    line = np.array([np.interp(rows, rows[~gap], x[~gap]) for x, gap in zip(signals.T, unknown.T, strict=True)]).T
-    estimate = _estimated(line, unknown, ny)
-    for i in range(ny, signals.shape[1] if held else ny):
-        if unknown[:, i].any() and (steps := _on_levels(estimate[:, i], ~unknown[:, i])) is not None:
-            estimate[:, i], unknown[:, i] = steps, False
+    """Estimate the missing values, in place. Held inputs that move in steps take only levels that they had."""
+    unknown = [np.flatnonzero(~np.isfinite(x)) for x in signals.T]
+    for x, rows in zip(signals.T, unknown, strict=True):
+        if len(rows):
+            ends = np.unique(_neighbours(rows))
+            ends = ends[(ends >= 0) & (ends < len(x))]
+            x[rows] = np.interp(rows, ends, x[ends])
     # The straight lines span just the measured range, and nothing shows that the plant ever left it.
-    return np.clip(_estimated(estimate, unknown, ny), line.min(axis=0), line.max(axis=0))
+    lowest, highest = signals.min(axis=0), signals.max(axis=0)
+    unknown = [rows if low < high else rows[:0] for rows, low, high in zip(unknown, lowest, highest, strict=True)]
+    outputs = np.flatnonzero(lowest[:ny] < highest[:ny]).tolist()
+    _estimate(signals, unknown, ny, outputs)
+    for i in range(ny, signals.shape[1] if held else ny):
+        if len(unknown[i]) and (steps := _on_levels(signals[:, i], unknown[i])) is not None:
+            signals[unknown[i], i], unknown[i] = steps, unknown[i][:0]
+    _estimate(signals, unknown, ny, outputs)
+    return np.clip(signals, lowest, highest, out=signals)
 
 
-def _on_levels(estimate: Array, known: Array) -> Array | None:
-    """Round the estimate of an input that moves in steps, or return None for any other."""
-    rows, levels = np.arange(len(known)), np.unique(estimate[known])
-    changing = np.count_nonzero(np.diff(estimate[known])) / known.sum()
-    if changing > _LIVELY and len(levels) <= min(_FEW_LEVELS, known.sum() / 4):
-        return np.where(known, estimate, levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, estimate)])
+def _neighbours(rows: Array) -> tuple[Array, Array]:
+    """Return the row before and the row after the gap in which each of the unknown `rows` lies."""
+    starts = np.flatnonzero(np.diff(rows, prepend=-2) > 1)
+    lengths = np.diff(starts, append=len(rows))
+    return np.repeat(rows[starts] - 1, lengths), np.repeat(rows[starts] + lengths, lengths)
+
+
+def _on_levels(estimate: Array, rows: Array) -> Array | None:
+    """Round the estimates in the `rows` of an input that moves in steps, or return None for any other."""
+    known = np.delete(estimate, rows)
+    changing = np.count_nonzero(known[1:] != known[:-1]) / len(known)
+    if changing > _LIVELY and len(levels := np.unique(known)) <= min(_FEW_LEVELS, len(known) / _SAMPLES_PER_LEVEL):
+        return levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, estimate[rows])]
     if changing > _CONTINUOUS:
         return None
     # Levels last long, so a gap holds at most one step.
-    last = np.maximum.accumulate(np.where(known, rows, 0))
-    following = np.minimum.accumulate(np.where(known, rows, len(rows))[::-1])[::-1]
+    last, following = _neighbours(rows)
     before, after = estimate[last], estimate[following]
-    share = np.clip((estimate - before) / np.where(after != before, after - before, np.inf), 0, 1)
+    share = np.clip((estimate[rows] - before) / np.where(after != before, after - before, np.inf), 0, 1)
     return np.where(following - rows <= np.bincount(last, share)[last] + _LATE, after, before)
 
 
-def _estimated(start: Array, unknown: Array, ny: int) -> Array:
-    """Fit an ARX model for each output and the unknown values in turn, to minimise the same prediction errors."""
-    nu, scale = start.shape[1] - ny, start.std(axis=0)
-    order = min(_ORDER, int(np.sum(~unknown.any(axis=1))) // (10 * (1 + nu)))
-    row, channel = np.nonzero(unknown & (np.ptp(start, axis=0) > 0))
+def _estimate(signals: Array, unknown: list[Array], ny: int, outputs: list[int]) -> None:
+    """Fit an ARX model for the `outputs` and the `unknown` rows of each channel in turn, by the same errors."""
+    row, channel = np.concatenate(unknown), np.repeat(np.arange(len(unknown)), list(map(len, unknown)))
+    # In the order of time the equations are banded.
+    row, channel = (index[np.argsort(row, kind="stable")] for index in (row, channel))
+    terms = 1 + signals.shape[1] - ny
+    order = min(_ORDER, (len(signals) - np.count_nonzero(np.diff(row, prepend=-1))) // (_ROWS_FOR_ORDER * terms))
     if not (order and len(row)):
-        return start
-    z, lags = (start - start.mean(axis=0)) / np.where(scale, scale, 1), np.arange(order + 1)
-    first = z[row, channel]
+        return
+    z, lags = signals.T - signals.mean(axis=0)[:, None], np.arange(order + 1)
+    scale = np.sqrt([x @ x / len(x) for x in z])
+    z /= np.where(scale, scale, 1)[:, None]
+    first = z[channel, row]
     # The pull towards the start decides what the models leave open. It is as wide as a usual change of the channel.
-    changes = np.diff(z, axis=0)
-    pull = np.count_nonzero(changes, axis=0)[channel] / np.sum(changes**2, axis=0)[channel]
+    pull = np.array([np.count_nonzero(x != 0) / (x @ x or 1) for x in map(np.diff, z)])[channel]
 
     # An unknown value enters the prediction errors of its own row and of the next ones.
     reach = row[:, None] + lags
-    valid = (reach >= order) & (reach < len(z))
-    touched, equation = np.unique(reach[valid], return_inverse=True)
-    column, lag = np.nonzero(valid)
-    fitted = np.setdiff1d(np.arange(order, len(z)), touched, assume_unique=True)
-    enough = len(fitted) >= 5 * (order + 1) * (1 + nu)
-    fitted = fitted if enough else np.arange(order, len(z))
+    valid = (reach >= order) & (reach < len(signals))
+    (column, lag), reach = np.nonzero(valid), reach[valid]
+    near = np.zeros(len(signals), dtype=bool)
+    near[reach] = True
+    touched, fitted = np.flatnonzero(near), np.flatnonzero(~near)[order:]
+    equation = np.searchsorted(touched, reach)
+    enough = len(fitted) >= _ROWS_FOR_FIT * (order + 1) * terms
+    fitted = fitted if enough else np.arange(order, len(signals))
     fitted = fitted[:: len(fitted) // _FIT_ROWS + 1]
     for _ in range(1 if enough else _PASSES):
-        normal, gradient = sparse.diags_array(pull), pull * (z[row, channel] - first)
-        for output in np.flatnonzero(np.ptp(start[:, :ny], axis=0)).tolist():
-            weights, errors, trust = _prediction_errors(
-                z[fitted[:, None] - lags], z[touched[:, None] - lags], output, ny
-            )
-            slopes = trust[equation] * weights[lag, channel[column]]
+        normal, gradient = sparse.diags_array(pull), pull * (z[channel, row] - first)
+        for output in outputs:
+            used = np.zeros((len(z), order + 1), dtype=bool)
+            used[output, 1:] = used[ny:] = True
+            weights, errors, trust = _prediction_errors(z, used, output, fitted, touched)
+            slopes = trust[equation] * weights[channel[column], lag]
             A = sparse.csc_array((slopes, (equation, column)), (len(touched), len(row)))
             normal, gradient = normal + A.T @ A, gradient + A.T @ (trust * errors)
-        z[row, channel] -= spsolve(normal.tocsc(), gradient)
-    estimate = start.copy(order="K")
-    estimate[row, channel] += scale[channel] * (z[row, channel] - first)
-    return estimate
+        z[channel, row] -= spsolve(normal.tocsc(), gradient, permc_spec="NATURAL")
+    signals[row, channel] += scale[channel] * (z[channel, row] - first)
 
 
-def _prediction_errors(fitted: Array, touched: Array, output: int, ny: int) -> tuple[Array, Array, Array]:
-    """Fit an ARX model to windows (rows, lags, channels), and apply it to those that touch a gap.
+def _prediction_errors(z: Array, used: Array, output: int, fitted: Array, touched: Array) -> tuple[Array, Array, Array]:
+    """Fit an ARX model with the `used` (channels, lags) of `z` to some rows, and apply it to those that touch a gap.
 
-    Returns the weights (lags, channels) that turn a window into its prediction error, the errors of the `touched`
-    windows, and the inverse of their standard deviations. These include the uncertainty of the model, so that it
-    has no say where the signals do what they never did elsewhere, as at the only step of a record.
+    Returns the weights (channels, lags) that give the prediction error, the errors of the `touched` rows, and the
+    inverse of their standard deviations. These include the uncertainty of the model, so that it has no say where the
+    signals do what they never did elsewhere, as at the only step of a record.
     """
-    used = np.zeros(fitted.shape[1:], dtype=bool)
-    used[1:, output] = used[:, ny:] = True
-    X, at_gaps = (np.column_stack([windows[:, used], np.ones(len(windows))]) for windows in (fitted, touched))
+    X, at_gaps = (
+        np.array([*(z[i][rows - lag] for i, lag in np.argwhere(used)), np.ones(len(rows))]).T
+        for rows in (fitted, touched)
+    )
     left, singular, right = np.linalg.svd(X, full_matrices=False)
     root = right.T / np.maximum(singular, _NEGLIGIBLE * singular[0])
-    theta = root @ ((singular > _NEGLIGIBLE * singular[0]) * (left.T @ fitted[:, 0, output]))
+    theta = root @ ((singular > _NEGLIGIBLE * singular[0]) * (left.T @ z[output, fitted]))
     weights = np.zeros(used.shape)
-    weights[0, output], weights[used] = 1, -theta[:-1]
-    deviation = np.std(fitted[:, 0, output] - X @ theta) * np.sqrt(1 + np.sum((at_gaps @ root) ** 2, axis=1))
-    return weights, touched[:, 0, output] - at_gaps @ theta, 1 / (deviation + _LEAST_NOISE)
+    weights[output, 0], weights[used] = 1, -theta[:-1]
+    leverage = np.einsum("ij,ij->i", whitened := at_gaps @ root, whitened)
+    deviation = np.std(z[output, fitted] - X @ theta) * np.sqrt(1 + leverage)
+    return weights, z[output, touched] - at_gaps @ theta, 1 / (deviation + _LEAST_NOISE)

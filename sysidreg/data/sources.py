@@ -19,6 +19,8 @@ from .readers.tags import side_by_side
 from .signals import CHUNK, require_finite
 
 _FILL = "Pass missing='fill' to fill short gaps, cut at long ones, and hold inputs that are logged on change."
+# An input ramped if knowing its next value shrinks the squared error of the states this many times, beyond rounding.
+_RAMP_GAIN, _ROUNDING = 10, 1e-16
 
 
 def pandas_names(signal: Any, count: int) -> list[str] | None:
@@ -157,7 +159,7 @@ def _ramps(x: Array, u: Array) -> bool:
     for columns in (earlier, np.hstack([earlier, present])):
         columns = columns / (np.linalg.norm(columns, axis=0) + 1e-300)
         left.append(np.sum((states - columns @ np.linalg.lstsq(columns, states)[0]) ** 2, axis=0))
-    return bool(np.any(left[0] > 10 * left[1] + 1e-16 * np.sum(states**2, axis=0)))
+    return bool(np.any(left[0] > _RAMP_GAIN * left[1] + _ROUNDING * np.sum(states**2, axis=0)))
 
 
 def _role(frame: Any, selection: Any, role: str) -> list[int]:

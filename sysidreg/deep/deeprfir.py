@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ..checks import Array, whole_number
-from ..data.missing import refilled
 from ..data.record import iddata
+from ..data.refilling import refilled
 from ..data.signals import chunks
 from ..data.suitability import require_informative
 from ..models.fields import FieldCheck

@@ -11,6 +11,7 @@ from scipy import linalg
 
 from ..checks import Array, one_of, warn, whole_number, whole_numbers
 from ..data.record import iddata, require_iddata
+from ..data.refilling import refilled
 from ..frozen import Frozen
 from ..models.base import labels_of
 from ..models.linear import LinearModel, as_linear
@@ -18,6 +19,7 @@ from ..models.responses import TimeResponse
 from ..priors import Prior, Unpenalised, as_priors
 from ..regression.design import WHITE, Design, Disturbance, Experiment
 from ..regression.disturbance import fit_afresh
+from ..regression.measured import MeasuredDesign, with_gaps
 from ..regression.sign_perturbed import SignPerturbedSums
 from ..regression.solver import Block, Regression
 from ..regression.tuning import solve
@@ -117,7 +119,7 @@ class sps(Frozen):
             raise
         task, rng, regions = Task(data, n, nk, offset=offset), np.random.default_rng(seed), []
         for output in range(data.ny):
-            design = _with_full_history(task.design(output, n, nk))
+            design = _with_full_history(with_gaps(task.design(output, n, nk), data, output))
             edges = _block_edges(design, blocks)
             x = _tuned(pilot_task, output, n, priors) if tunable else None
             negated = rng.integers(2, size=(sums - 1, sum(len(own) - 1 for own in edges))).astype(float)
@@ -196,12 +198,12 @@ def _parted(data: iddata, tuning: float | iddata) -> tuple[iddata, iddata]:
     if not isinstance(tuning, iddata):
         if not 0 < tuning < 1:
             raise ValueError(f"tuning must be a share between 0 and 1, or another record; not {tuning!r}.")
-        return data.split(tuning)
+        tuning, data = data.split(tuning)
     if tuning is data or (tuning.ny, tuning.nu) != (data.ny, data.nu):
         raise ValueError(
             "tuning must be another record of the same channels, whose noise is independent of this one's."
         )
-    return tuning, data
+    return refilled(tuning), data
 
 
 def _tuned(task: Task, output: int, n: int, priors: Sequence[Prior]) -> Array:
@@ -232,7 +234,7 @@ def _with_full_history(design: Design) -> Design:
     experiments = [own for own in experiments if len(own.y) >= _LEAST_BLOCKS]
     if not experiments:
         raise ValueError(f"No experiment has {_LEAST_BLOCKS} samples after the {design.reach} that fill the taps.")
-    return Design(experiments, design.lags, design.offset)
+    return MeasuredDesign(experiments, design.lags, design.offset)
 
 
 def _block_edges(design: Design, blocks: int) -> list[Array]:

@@ -8,6 +8,7 @@ from scipy import fft, ndimage
 
 from ..checks import Array, whole_number
 from ..data.record import iddata
+from ..data.refilling import measured_share, refilled
 from ..data.suitability import require_informative
 from ..models.responses import FrequencyResponse, as_frequencies
 from ..structure.lagged import covariances
@@ -130,7 +131,7 @@ def etfe(data: iddata, smoothing: int | None = None) -> SpectralEstimate:
 
 def _standardised(data: iddata) -> tuple[list[Array], Array]:
     """Return each experiment's outputs and inputs in rows, centred and scaled, and the scale."""
-    signals = [np.hstack([part.y, part.u]).T for part in data.experiments]
+    signals = [np.hstack([part.y, part.u]).T for part in refilled(data).experiments]
     signals = [rows - rows.mean(axis=1, keepdims=True) for rows in signals]
     scale = np.max([rows.std(axis=1) for rows in signals], axis=0)
     if not scale[data.ny :].all():
@@ -205,9 +206,11 @@ def _estimate(
     noise: Array | None = None,
 ) -> SpectralEstimate:
     response, inverse, unexplained = _solve(spectra, data.ny)
-    noise = unexplained if noise is None else noise
+    # A filled output adds neither noise nor information.
+    share = measured_share(data)
+    noise = (unexplained if noise is None else noise) / share
     units = np.outer(scale[: data.ny], 1 / scale[data.ny :])
-    std = np.moveaxis(np.sqrt(noise[:, :, None] * inverse[:, None] / averages) * units, 0, -1)
+    std = np.moveaxis(np.sqrt((noise / share)[:, :, None] * inverse[:, None] / averages) * units, 0, -1)
     # The error is circular: half of its variance is in each of the real and the imaginary part.
     spread = std[..., None] * np.array([1, 1j]) / math.sqrt(2)
     power = np.abs(spectra.diagonal(axis1=1, axis2=2)[:, : data.ny]) + 1e-300

@@ -81,6 +81,9 @@ class Model(storage.Storable, ABC):
         """
         if isinstance(u, iddata):
             model = self._for_data(u)
+            if past is None and len(u.experiments) > 1:
+                # A log that was cut at its gaps may rest in one stretch, which is no mistake.
+                return u._map(lambda part: model._with_outputs(part, model._watched(model._simulate, part)))
             return u._map(lambda part: model._with_outputs(part, model._watched(model._sim, part, past)))
         if self.Ts == 0:
             raise ValueError("A continuous model needs a sample time to simulate. Pass an iddata with Ts.")

@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ..checks import Array, held_warnings, warn
-from ..data.missing import refilled
 from ..data.record import iddata, merge
+from ..data.refilling import carried, measured_share, refilled
 from .base import Model
 from .report import Report
 from .scoring import fit_entries, fit_kind
@@ -21,7 +21,7 @@ from .scoring import fit_entries, fit_kind
 Estimator = TypeVar("Estimator", bound=Callable[..., None])
 
 # The filled outputs have settled once they move by less than this share of the noise, in root mean square.
-_SETTLED = 0.1
+_SETTLED = 0.03
 # Each pass costs one estimate. Two or three are usual, and more are needed only if most samples were filled.
 _MOST_PASSES = 8
 
@@ -33,8 +33,7 @@ def ignoring_filled(estimate: Estimator) -> Estimator:
     def wrapped(self: Model, data: Any, *arguments: Any, **options: Any) -> None:
         if not (isinstance(data, iddata) and data.has_filled):
             return estimate(self, data, *arguments, **options)
-        if not np.all(share := 1 - np.vstack([part.filled for part in data.experiments]).mean(axis=0)):
-            raise ValueError(f"The output {data.output_names[np.argmin(share)]!r} has only filled samples.")
+        share = measured_share(data)
         parts = [part.with_history() for part in refilled(data).experiments]
         outputs = tuple(part.y for part in parts)
         for _ in range(_MOST_PASSES):
@@ -64,11 +63,7 @@ def _expected(model: Model, part: iddata, y: Array) -> tuple[Array, float]:
             # The free run of an unstable model says less about a gap than the samples around it.
             if not len(unknown) or len(known) < 3 or not np.std(np.diff(errors)) < 2 * np.std(np.diff(y[known, i])):
                 continue
-        # A slow disturbance goes on through the gap. This is its weight for a first-order autoregression.
-        centred = errors - errors.mean()
-        memory = max(1 - np.var(np.diff(centred)) / (2 * centred.var() + 1e-300), 0)
-        carried = 2 * memory / (1 + memory**2) * np.interp(unknown, known, centred)
-        expected[unknown, i] = run[unknown, i] + errors.mean() + carried
+        expected[unknown, i] = run[unknown, i] + carried(errors, known, unknown)
         noise = np.std(np.diff(errors)) / np.sqrt(2) + 1e-6 * np.std(y[:, i]) + 1e-300
         move = max(move, float(np.sqrt(np.mean((expected - y)[unknown, i] ** 2)) / noise))
     return expected, move

@@ -14,6 +14,7 @@ import numpy as np
 from ..checks import Array, warn, whole_number
 from ..data.past import excerpt, guessed_samples, longest_span, with_past
 from ..data.record import iddata
+from ..data.refilling import refilled
 from ..data.suitability import require_informative
 from ..deadline import check_deadline
 from ..regression.least_squares import ONE, filtered, lagged, regress, steiglitz_mcbride
@@ -111,7 +112,7 @@ def long_dead_times(data: iddata, limit: int = 1000) -> list[int]:
 def _evident_delays(data: iddata, limit: int | None) -> list[int | None]:
     """Return the delays to the one output, and None for an input without evident effect."""
     limit = _default_limit(data) if limit is None else max(limit, 1)
-    data = excerpt(data, SAMPLES)
+    data = excerpt(refilled(data), SAMPLES)
     if not (experiments := _experiments(data, limit)):
         return [None] * data.nu
     delays = _delays(experiments, [range(limit + 1)] * data.nu)

@@ -75,3 +75,46 @@ def test_the_marks_follow_the_samples(tmp_path):
     assert_array_equal(np.flatnonzero(gap.resample(2, 1).filled), np.arange(190, 250))
     averaged = sr.iddata([1, 99, 3, 4.0], [0, 1, 0, 1], filled=np.arange(4) == 1).average_periods(2, skip=0)
     assert_array_equal(averaged.y[:, 0], [2, 4])
+
+
+def delayed(lost, delay):
+    """Return a record whose lost outputs lie on straight lines, which move before the plant does."""
+    k, u = np.arange(1500), sr.idinput(1500, hold=3, seed=0)
+    y = signal.lfilter([0] * delay + [0.3], [1, -0.7], u) + np.random.default_rng(3).normal(0, 0.05, 1500)
+    return sr.iddata(np.interp(k, k[~lost(k)], y[~lost(k)]), u, 1, filled=lost(k))
+
+
+LOSSES = [lambda k: np.random.default_rng(4).random(len(k)) < 0.3, lambda k: k % 30 > 21, lambda k: k % 5 > 0]
+
+
+@pytest.mark.parametrize("lost", LOSSES)
+@pytest.mark.parametrize("delay", [1, 15])
+def test_delay_advice_and_spectrum_come_from_the_measured_outputs(lost, delay):
+    data, omega = delayed(lost, delay), np.linspace(0.05, 1.5, 30)
+    assert abs(sr.delayest(data) - delay) <= (data.filled.mean() > 0.5)
+    assert sr.advice(data).problems == ()
+    estimate = sr.spa(data, omega=omega)
+    true = signal.freqz([0] * delay + [0.3], [1, -0.7], omega)[1]
+    assert np.mean(np.abs(estimate.mean[0, 0] / true - 1)) < 0.1
+    assert np.mean(np.abs(estimate.mean[0, 0] - true) < 2 * estimate.std[0, 0]) > 0.8
+
+
+@pytest.mark.parametrize("method", [sr.spa, sr.etfe])
+def test_spectra_ignore_filled_values_and_keep_the_level_of_the_noise(method):
+    estimate = method(record())
+    assert_array_equal(estimate.mean, method(record(-7)).mean)
+    assert_allclose(estimate.noise_spectrum.mean(), method(sr.iddata(Y, U, 1)).noise_spectrum.mean(), rtol=0.3)
+
+
+def test_sign_perturbed_sums_leave_out_filled_rows():
+    X = np.column_stack([linalg.toeplitz(U, np.zeros(15)), np.ones(N)])[~FILLED]
+    region = sr.sps(record(), 15, kernel=None)
+    assert region.samples == len(X)
+    assert_allclose(region.model.taps[0, 0], np.linalg.lstsq(X, Y[~FILLED])[0][:-1], atol=1e-6)
+    assert region.contains(TRUE)
+    assert_array_equal(sr.sps(record(), 15).upper, sr.sps(record(-7), 15).upper)
+
+
+def test_a_log_may_rest_in_one_stretch_between_its_gaps():
+    data = sr.merge(sr.iddata(Y, U, 1), sr.iddata(np.zeros(30), np.zeros(30), 1))
+    assert_allclose(sr.oe(data, 1, 1).dcgain(), 1.25, rtol=0.05)

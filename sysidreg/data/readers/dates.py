@@ -154,7 +154,7 @@ def _in_two_parts(text: Any, first: str, undated: bool) -> list[Stamps]:
     """
     import pandas as pd
 
-    t, codes, rests = _without_clock(text)
+    t, codes, rests = _without_clock(text, undated)
     # 12:00 AM is the start of the day and 12:00 PM its middle, so the half of the day can stay with the date.
     halves = any(re.search(r"\d ?[AaPp][Mm]\b", rest) for rest in rests)
     rests = [re.sub(_ZONE_NAME, "", _CLOCK.sub("12:00" if halves else "00:00", rest, count=1)) for rest in rests]
@@ -169,7 +169,7 @@ def _in_two_parts(text: Any, first: str, undated: bool) -> list[Stamps]:
     return readings
 
 
-def _without_clock(text: Any) -> tuple[Array, Array, list[str]]:
+def _without_clock(text: Any, undated: bool) -> tuple[Array, Array, list[str]]:
     """Return the seconds of each time of day, and its place in a list of the stamps with that time set to zero."""
     import pandas as pd
 
@@ -184,10 +184,13 @@ def _without_clock(text: Any) -> tuple[Array, Array, list[str]]:
     for rows in shapes.groupby(shapes, sort=False).indices.values():
         if clock := _CLOCK.search(stamps[rows[0]]):
             rows = rows if len(rows) < len(stamps) else slice(None)
-            for field, unit in enumerate((_HOUR, 60.0, 1.0, 10.0 ** -len(clock[4] or "")), start=1):
+            # Each field's unit and highest value. A stopwatch counts beyond 24 hours, and a leap second is the 60th.
+            fields = (_HOUR, np.inf if undated else 24), (60, 59), (1, 60), (10.0 ** -len(clock[4] or ""), np.inf)
+            for field, (unit, most) in enumerate(fields, start=1):
                 places = slice(*clock.span(field))
                 powers = 10.0 ** np.arange(len(clock[field] or ""))[::-1]
-                t[rows] += unit * ((letters[rows, places] - ord("0")) @ powers)
+                count = (letters[rows, places] - ord("0")) @ powers
+                t[rows] += unit * np.where(count <= most, count, np.nan)
                 letters[rows, places] = ord("0")
     is_new = np.append(True, stamps[1:] != stamps[:-1])
     codes, rests = pd.factorize(stamps[is_new].astype(object))

@@ -32,9 +32,9 @@ _MOST_WORDS = 10_000
 _CODE = re.compile(r"-?(9{3,}|8{4,}|7{4,}|[67]999|3276[78]|65535|214748364[78]|4294967295)|-(99|99925|127)")
 # Instruments write 9.9e37 for an overload, and others the largest float. No measurement is that large.
 _HUGE = 1e30
-# A code lies this many times the range of the other values away from them. One above an input's needs more, since it
-# may be a command at full scale.
-_FAR, _FAR_ABOVE_INPUT = 1.5, 10
+# A code lies this many times the range of the other values away from them. One in an input needs more if it may be a
+# command at full scale: any high one, and a low one down to a byte's full reverse.
+_FAR, _FAR_IF_COMMAND, _FULL_REVERSE = 1.5, 10, -128
 
 
 def checked_numbers(frame: Any, index: int, missing_values: Any, is_input: bool) -> tuple[Array, list[str]]:
@@ -139,7 +139,8 @@ def _sentinel(values: Array, is_input: bool) -> float | None:
             return None
         ends = values.min(), values.max()
     coded = [end for end in ends if _is_code(end)]
-    for end, far in zip(ends, (_FAR, _FAR_ABOVE_INPUT if is_input else _FAR), strict=True):
+    for end in ends:
+        far = _FAR_IF_COMMAND if is_input and end >= _FULL_REVERSE else _FAR
         if abs(end) >= _HUGE:
             return float(end)
         # A logger may have one code for each end of its range, so neither counts among the other values.

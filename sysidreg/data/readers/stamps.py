@@ -16,7 +16,7 @@ from .dates import DAY, Stamps
 
 _TIME_WORDS = {"time", "timestamp", "datetime", "elapsed", "zeit", "zeitstempel", "tempo", "temps", "tiempo", "tout"}
 _DATE_WORDS = {"date", "datum"}
-_CLOCK = re.compile(r".*\d:\d\d.*|\d+[-/. ]\w+[-/. ]\d+|\d{8}T\d{6}.*")
+_CLOCK = re.compile(r".*\d:\d[\d:].*|\d+[-/. ]\w+[-/. ]\d+|\d{8}T\d{6}.*")
 _DURATION = re.compile(r"[\d.]+ ?(ms|s|sec|min|hr|days?)( [\d:.]+)?")
 _DATE = re.compile(r"\d+([-/. ])\w+\1\d+( 00:00:00)?")
 # Counters since an epoch, as counts per second and the seconds from that epoch to 1970: Unix time in ms, µs and ns,
@@ -27,6 +27,8 @@ _RECENT = (1e9, 4e9)
 # The day numbers of 1970-01-01 in spreadsheets and in MATLAB, and the range of days after it that is taken for dates.
 _DAY_ZEROS = (25_569, 719_529)
 _RECENT_DAYS = (500, 35_000)
+# A day number in a float holds its seconds to this many decimals.
+_DAY_DECIMALS = 4
 # This many rows, spread over a column, show whether it moves on.
 _PROBED_ROWS = 10_000
 # Steps are even while the long ones are less than this many times the short ones.
@@ -140,7 +142,7 @@ def seconds(frame: Any, index: int, options: TimeOptions) -> Stamps:
         scale = SECONDS_PER_UNIT[one_of(unit, "time_unit", SECONDS_PER_UNIT)]
         if scale == DAY and (zero := _day_zero(start)):
             # Spreadsheets count in local time. The stamps keep their numbers, less any change of the clocks.
-            local = Stamps(np.round((values - start) * DAY, 4), (start - zero) * DAY)
+            local = Stamps(np.round((values - start) * DAY, _DAY_DECIMALS), (start - zero) * DAY)
             return Stamps(start * DAY + dates.from_local(local, label, options.zone).t)
         return Stamps(values if scale == 1 else values * scale)
     if (compact := _compact_dates(values, label)) is not None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...checks import Array, flag, one_of, whole_number
-from ...data.missing import refilled
 from ...data.past import excerpt
 from ...data.record import iddata, require_iddata
+from ...data.refilling import refilled
 from ...data.signals import positions, same_sample_time
 from ...data.suitability import require_informative
 from ...priors import TC, Physical, Prior, Unpenalised, as_priors

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...checks import Array, flag, one_of, whole_number
-from ...data.missing import refilled
 from ...data.record import iddata
+from ...data.refilling import refilled
 from ...data.signals import chunks, positions
 from ...data.suitability import require_informative
 from ...fir.model import FIR

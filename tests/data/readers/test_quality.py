@@ -91,9 +91,10 @@ def test_codes_that_do_not_say_which_is_good_are_reported():
         read({"y": Y, "Quality": 1 * BAD})
 
 
-def test_only_an_input_may_be_at_full_scale_a_little_above_its_other_values():
+def test_only_an_input_may_be_at_full_scale_near_its_other_values():
     values = np.where(BAD, 9999, 50 * Y)
     assert_array_equal(read({"u": values, "y": Y}).u[:, 0], values)
+    assert read({"u": np.where(BAD, -99, U), "y": Y}).u.min() == -99
     with pytest.raises(ValueError, match="holds 9999"):
         read({"y": values})
 

@@ -471,3 +471,16 @@ def test_means_under_a_table_without_a_time(read):
     text = pd.DataFrame({"heater": u, "temp": Y}).to_csv(index=False)
     with pytest.warns(sr.IdentificationWarning, match="2 line"):
         assert_array_equal(read(f"{text}\n{u.mean()},{Y.mean()}\n{u.std()},{Y.std()}\n").y[:, 0], Y)
+
+
+@pytest.mark.parametrize("date", ["", "2024/3/5 ", "5.3.2024 "])
+def test_a_clock_without_leading_zeros(read, date):
+    stamps = [f"{date}{s // 3600}:{s // 60 % 60}:{s % 60}" for s in 36000 + np.arange(-15, 15)]
+    data = read(pd.DataFrame({"time": stamps, "heater": U, "temp": Y}).to_csv(index=False))
+    assert (data.Ts, len(data)) == (1, 30)
+
+
+@pytest.mark.parametrize("clock", ["10:77:02", "77:00:02"])
+def test_an_impossible_time_of_day_is_named(read, clock):
+    with pytest.raises(ValueError, match=clock):
+        read(stamped("%d.%m.%Y %H:%M:%S.%f").replace("10:00:02", clock, 1))
