@@ -14,6 +14,8 @@ from .record import iddata, merge
 
 # A few steps, a doublet or a staircase have no more moves than this.
 _MOVES_OF_A_STEP_TEST = 8
+# An output that moves by less than this share of its range is as good as still.
+_STILL = 0.1
 
 
 class Past(NamedTuple):
@@ -76,6 +78,24 @@ def is_step_test(part: iddata) -> bool:
     # A lively input shows that in its first samples, which spares a pass over a long record.
     moves = (np.count_nonzero(np.diff(u, axis=0), axis=0).max(initial=0) for u in (part.u[:100], part.u))
     return all(count <= _MOVES_OF_A_STEP_TEST for count in moves)
+
+
+def seems_rested(part: iddata) -> bool:
+    """Tell whether an experiment is a step test whose outputs keep still until an input first moves.
+
+    One that begins after the last move, such as a ring-down, is nothing but its free response.
+    """
+    if not is_step_test(part):
+        return False
+    moved = np.any(part.u != past_of(part, 1).u, axis=1)
+    if not moved.any():
+        return False
+    third = int(moved.argmax()) // 3
+    if third < 3:
+        return True
+    early, late = part.y[:third], part.y[2 * third : 3 * third]
+    change, noise = np.abs(late.mean(axis=0) - early.mean(axis=0)), np.diff(late, axis=0).std(axis=0)
+    return bool(np.all(change <= _STILL * np.ptp(part.y, axis=0) + noise))
 
 
 def has_moves(part: iddata) -> bool:

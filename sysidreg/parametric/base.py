@@ -132,7 +132,7 @@ class Parametric(LinearModel):
     def _warn_if_the_gain_is_open(self, data: iddata) -> None:
         """Warn of a static gain whose 95 % band is wider than a quarter of the output's largest response."""
         parts = excerpt(data, SAMPLES // 4).experiments
-        moves = np.concatenate([with_past(part, 1)[1] for part in parts]).std(axis=0)
+        moves = np.concatenate([with_past(part, min(part.history, len(part)) + 1)[1] for part in parts]).std(axis=0)
         static = self._points(np.zeros(1))
         gains, errors = self._at(static)[..., 0].real, np.linalg.norm(self._spread_at(static)[:, :, 0], axis=-1)
         for i, name in enumerate(self.output_names):

@@ -8,12 +8,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..checks import Array
-from ..data.past import has_moves, is_step_test, past_of
+from ..data.past import has_moves, is_step_test, past_of, seems_rested
 from ..data.record import iddata
 from ..regression.least_squares import triangle
 from ..structure.dead_time import find_dead_times
 from ..structure.lagged import input_shapes
-from ..structure.noise_model import WHITE, NoiseModel
+from ..structure.noise_model import DRIFT, WHITE, NoiseModel
 from .plausibility import CLEARLY, rest_suffices, runs_better
 from .search import Noise, Piece, Point, minimise, with_noise_model
 
@@ -41,6 +41,7 @@ class Run(NamedTuple):
     level: Array
     known: bool
     is_step_test: bool
+    seems_rested: bool
     has_moves: bool
 
 
@@ -83,7 +84,7 @@ class FreeRunFit:
         self.runs = list(map(run_of, data.experiments))
         self._dead_times = cache(partial(find_dead_times, data))
         self.known = all(run.known for run in self.runs)
-        self.rest_first = all(run.known or run.is_step_test for run in self.runs)
+        self.rest_first = all(run.known or run.seems_rested for run in self.runs)
 
     def search(self, x: Array, noise: Noise = (), at_rest: bool | None = None) -> Point | None:
         """Return the optimum next to `x`, from the start that suits the data unless `at_rest` names one."""
@@ -97,11 +98,10 @@ class FreeRunFit:
         A drift can lead a search far astray, so it is repeated from the `starts` that suit the noise model.
         """
         plain, point = point, self._with_noise(point, self.rest_first)
-        if point.is_whitened:
-            others = filter(None, (self.search(x, point.noise) for x in starts(point.noise)))
-            if (best := min(others, key=attrgetter("loss"), default=point)).loss < point.loss - 1:
-                point = self._with_noise(best, self.rest_first)
-            point = plain if not point.is_noise and runs_better(plain, point, CLEARLY) else point
+        if not point.is_noise:
+            point = self._restarted(point, starts)
+        if point.is_whitened and not point.is_noise and self._runs_better(plain, point):
+            point = plain
         other = None if self.known else self.search(point.x, point.noise, not self.rest_first)
         if other is None:
             return self._outcome(point, self.rest_first)
@@ -113,6 +113,27 @@ class FreeRunFit:
         rest, free = (point, other) if self.rest_first else (other, point)
         at_rest = rest_suffices(rest, free, step_test=self.rest_first) or (self.rest_first and self._starts_far(free))
         return self._outcome(rest if at_rest else free, at_rest)
+
+    def _restarted(self, point: Point, starts: Callable[[Noise], Iterable[Array]]) -> Point:
+        """Search afresh under noise that drifts, and keep the result if it is better under its own noise model."""
+        drift = tuple(noise if noise.drifts else DRIFT for noise in point.noise)
+        best = min(filter(None, (self.search(x, drift) for x in starts(drift))), key=attrgetter("loss"), default=None)
+        best = best and self.search(best.x, tuple(self._noise_beside_misfit(best, i) for i in range(len(drift))))
+        return self._with_noise(best, self.rest_first) if best and best.bic < point.bic - 1 else point
+
+    def _runs_better(self, plain: Point, weighted: Point) -> bool:
+        """Tell whether the fit under white noise has the better free run, and has not left the plant for a drift."""
+        ny, gap, size = len(weighted.noise), 0.0, 0.0
+        for index, (ours, theirs) in enumerate(zip(plain.plain, weighted.plain, strict=True)):
+            y = self.runs[index // ny].y[-len(theirs.errors) :, theirs.output]
+            gap += np.var(ours.errors - theirs.errors) / (y.var() + 1e-300)
+            size += np.var(y - theirs.errors) / (y.var() + 1e-300)
+        # Under many moves the weighted fit cannot have missed the plant, so the other must resemble it.
+        if gap > size / CLEARLY and not all(run.is_step_test for run in self.runs):
+            return False
+        # A structure that is too simple is biased under any weights, and those of the free run suit its uses best.
+        is_too_simple = any(self._misfit(weighted, i)[0] for i in range(ny))
+        return runs_better(plain, weighted, 1.0 if is_too_simple else CLEARLY)
 
     def _starts_far(self, free: Point) -> bool:
         """Tell whether a free start lies much further from rest than the output ever moves, which only fits a drift."""
@@ -136,11 +157,16 @@ class FreeRunFit:
         A structure that is too simple leaves smooth errors. Taken for noise, they would turn the fit to high
         frequencies and cost it the gain.
         """
+        return self._misfit(point, output)[1]
+
+    def _misfit(self, point: Point, output: int) -> tuple[bool, NoiseModel]:
+        """Tell whether a flexible response explains more of the errors, and return the noise beside what does."""
         if (plain := point.fitted_noise(output)).noise.is_white:
-            return plain.noise
+            return False, plain.noise
         delays, longest = self._dead_times(output), max(len(run.y) for run in self.runs)
         shapes = [input_shapes(run.u - run.level, delays, longest, taps=0) for run in self.runs]
-        return min(plain, point.fitted_noise(output, shapes), key=attrgetter("loss")).noise
+        flexible = point.fitted_noise(output, shapes)
+        return (True, flexible.noise) if flexible.loss < plain.loss else (False, plain.noise)
 
     def evaluate(self, x: Array, noise: Noise = (), at_rest: bool | None = None) -> Point | None:
         system, at_rest = self.system(x), self.rest_first if at_rest is None else at_rest
@@ -204,7 +230,7 @@ def run_of(part: iddata) -> Run:
     longest = max(len(part), _LEAST_LEAD)
     past = past_of(part, longest if part.period and part.past is None else min(part.history, longest))
     u = np.concatenate([past.u, part.u])
-    return Run(u, part.y, past.level, past.rested, is_step_test(part), has_moves(part))
+    return Run(u, part.y, past.level, past.rested, is_step_test(part), seems_rested(part), has_moves(part))
 
 
 def _slopes(

@@ -177,7 +177,9 @@ class Point:
             jacobian.append(whole[known:])
             errors.append(factor[known:-1, -1])
             energy += np.einsum("ij,ij->j", whole, whole)
-        return np.concatenate(jacobian), np.concatenate(errors), np.where(energy > 0, np.sqrt(energy), 1.0)
+        # What `triangle` leaves of a column of zeros is no information.
+        live = energy * self.variance.min() > 1e-280
+        return np.concatenate(jacobian) * live, np.concatenate(errors), np.where(live, np.sqrt(energy), 1.0)
 
     def directions(self, moving: Array | bool = True) -> tuple[Array, Array, Array]:
         """Return the determined directions of the `moving` parameters as columns, their gains and the pull on each."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array
-from ..data.past import has_moves, is_step_test, past_of, with_past
+from ..data.past import has_moves, is_step_test, past_of, seems_rested
 from ..data.record import iddata
 from .least_squares import monic
 
@@ -121,9 +121,7 @@ def layouts(data: iddata, equation: Equation) -> tuple[list[Segment], list[Segme
     free, resting = segments(data, equation), segments(data, equation, assume_rest=True)
     if sum(segment.at_rest for segment in resting) <= sum(segment.at_rest for segment in free):
         return free, [], False
-    # A slice that begins after the last move, such as a ring-down, is nothing but its free response.
-    rests_first = all(is_step_test(part) and np.ptp(with_past(part, 1)[1], axis=0).any() for part in data.experiments)
-    return (resting, free, True) if rests_first else (free, resting, False)
+    return (resting, free, True) if all(map(seems_rested, data.experiments)) else (free, resting, False)
 
 
 def _rest_levels(part: iddata, equation: Equation, assume_rest: bool) -> Array | None:

@@ -179,7 +179,8 @@ class _Search:
         shapes = [np.vstack([bank, *lagged(bank[0], range(1, 4))]) for bank in self.banks]
         rows = self._rows(shapes, max([last, *(other.delay for other in self.others)]))
         fit = _best_delay(rows, window, len(self.banks[0]), 6)
-        rival = self._second_order(rows, fit, window)
+        # The linearised model keeps part of the response at the fitted delay, so it cannot vouch for much later ones.
+        rival = self._second_order(rows, fit, range(window.start, min(fit.delay + _SHORT_DELAY, window.stop)))
         return fit._replace(delay=rival.delay) if rival.loss < fit.loss else fit
 
     def _rows(self, shapes: Sequence[Array], memory: int) -> list[Rows]:

@@ -1,4 +1,4 @@
-"""The disturbance of one output: autoregressive noise that may wander, a trend and hum.
+"""The disturbance of one output: autoregressive noise that may wander, a trend, hum and a warm-up.
 
 Without such a model, a drift is cheapest to explain by a slow pole of huge gain whose transient cancels the offset.
 """
@@ -16,7 +16,7 @@ from scipy import linalg, signal
 from ..checks import Array
 from ..regression.least_squares import ONE, back_substitute, triangle
 from ..regression.noise import autocovariance, fit_autoregression
-from .drift import trend_signals
+from .drift import trend_signals, warm_up_signals
 from .hum import find_hum, hum_signals
 
 # The noise model is fitted to at most so many errors.
@@ -28,13 +28,14 @@ class NoiseModel:
     """The noise (1 - memory q^-1) / (1 - q^-1) e / autoregression(q), on top of the `columns`.
 
     A `memory` below 1 makes it a random walk under stationary noise. The nearer to 1, the smaller the walk.
-    `hum` is a frequency in radians per sample.
+    `hum` is a frequency in radians per sample, and `warm_up` a time constant in samples.
     """
 
     autoregression: Array
     memory: float = 1.0
     has_trend: bool = False
     hum: float | None = None
+    warm_up: float | None = None
 
     @property
     def is_white(self) -> bool:
@@ -47,7 +48,7 @@ class NoiseModel:
 
     @property
     def drifts(self) -> bool:
-        return self.memory < 1 or self.has_trend
+        return self.memory < 1 or self.has_trend or self.warm_up is not None
 
     @cached_property
     def parameters(self) -> int:
@@ -70,7 +71,9 @@ class NoiseModel:
 
     def columns(self, rows: int) -> list[Array]:
         """Return the regressors that the disturbance has in each experiment."""
-        return [*trend_signals(rows)] * self.has_trend + ([] if self.hum is None else [*hum_signals(self.hum, rows)])
+        hum = [] if self.hum is None else [*hum_signals(self.hum, rows)]
+        warm_up = [] if self.warm_up is None else [*warm_up_signals(rows, self.warm_up)[:2]]
+        return [*trend_signals(rows)] * self.has_trend + hum + warm_up
 
     def whitened(self, signals: Array) -> Array:
         """Filter signals on the last axis so that this noise turns white, from the first sample on."""

@@ -165,6 +165,15 @@ def test_from_response():
         sr.iddata.from_response(ct.initial_response(plant, 3, 1))
 
 
+@pytest.mark.parametrize(("dt", "intersample"), [(0, "foh"), (0.5, "zoh")])
+def test_from_response_sees_whether_the_input_ramped(dt, intersample):
+    plant, u = ct.tf(3, [2, 3, 1]), sr.idinput(120, "aprbs", hold=3, seed=0)
+    response = ct.forced_response(ct.c2d(plant, dt) if dt else plant, np.arange(120) / 2, u)
+    data = sr.iddata.from_response(response)
+    assert data.intersample == intersample
+    assert sr.procest(data, "P2").parameters == pytest.approx({"Kp": 3, "Tp1": 2, "Tp2": 1}, rel=1e-4)
+
+
 def test_plot_names_its_axes(data):
     axes = sr.merge(data, data[5:]).plot().axes
     assert [ax.get_ylabel() for ax in axes] == ["level [m]", "flow [l/s]", "pump", "valve", "fan"]

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import sysidreg as sr
-from sysidreg.data.past import excerpt, guessed_samples, past_of
+from sysidreg.data.past import excerpt, guessed_samples, past_of, seems_rested
 
 U = np.arange(1.0, 10)
 
@@ -41,3 +41,12 @@ def test_an_excerpt_holds_the_move_and_remembers_what_came_before():
 def test_an_excerpt_of_many_experiments_is_bounded():
     part = sr.iddata(np.arange(500), np.arange(500) % 7)
     assert 4000 <= len(excerpt(sr.merge(*[part] * 300), 4000)) < 8000
+
+
+@pytest.mark.parametrize(
+    ("transient", "step_at", "rested"), [(0, 60, True), (1, 60, False), (1, 3, True), (0, 999, False)]
+)
+def test_a_step_test_seems_rested_if_its_output_keeps_still_until_the_step(transient, step_at, rested):
+    time = np.arange(200)
+    y = (time > step_at) + transient * 0.97**time + np.random.default_rng(0).normal(0, 0.02, 200)
+    assert seems_rested(sr.iddata(y, time >= step_at)) == rested

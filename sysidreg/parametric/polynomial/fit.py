@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...checks import Array
+from ...data.past import is_step_test
 from ...data.record import iddata
 from ...regression.equation import Equation, Filters, Fitted, Segment, constant, layouts, segments
 from ...regression.least_squares import ONE, is_within, pulled_within
-from ...structure.noise_model import DRIFT
+from ...structure.disturbance import find_disturbance
+from ...structure.noise_model import DRIFT, NoiseModel
 from ..plausibility import (
     EVIDENCE_FOR_A_SLOW_MODE,
     FAR,
@@ -73,7 +75,7 @@ def _with_a_drift_in_the_noise_alone(equation: Equation, parts: Sequence[Segment
     leading = [[-1.0] * (term.signal == equation.output) for term in equation.terms]
     D, pairs = np.array([1.0, -pole]), zip(leading, filters.numerators, strict=True)
     quotients = [np.polydiv(np.append(first, own), D)[0][len(first) :] for first, own in pairs]
-    at = partial(evaluate, shorter, parts)
+    at = partial(evaluate, shorter, parts, noise=point.noise)
     rival = minimise(at, at(Filters(quotients, filters.denominators, filters.C, D).packed()))
     if rival.loss > point.loss + EVIDENCE_FOR_A_SLOW_MODE:
         return None
@@ -94,13 +96,30 @@ def _with_a_drift_in_the_noise_alone(equation: Equation, parts: Sequence[Segment
 def _plausible(data: iddata, equation: Equation, parts: list[Segment], plain: Point) -> tuple[Point, list[Segment]]:
     """Return the optimum with earned modes, and the segments that it holds for."""
     point = _EarnedModes(equation, parts).optimum(plain)
-    if equation.nc or equation.nd or point is plain or point.is_noise or not runs_better(plain, point, FAR):
+    if equation.nc and not equation.nd:
+        point = _without_hum(data, equation, parts, point)
+    is_ambiguous = not (equation.nc or equation.nd or point.is_noise) and all(map(is_step_test, data.experiments))
+    if point is plain or not (is_ambiguous and runs_better(plain, point, FAR)):
         return point, parts
-    # The noise model may have taken the plant's slow response for a drift.
+    # Under few moves, the noise model may have taken the plant's slow response for a drift.
     resting = segments(data, equation, assume_rest=True)
     at = partial(evaluate, equation, resting, radius=settling_radius(max(segment.rows for segment in resting)))
     rested = minimise(at, at(plain.x))
     return (rested, resting) if runs_better(rested, point, FAR) else (point, parts)
+
+
+def _without_hum(data: iddata, equation: Equation, parts: Sequence[Segment], point: Point) -> Point:
+    """Take hum out of the errors of an ARMAX model, where it would cost the plant two poles."""
+    roots, delays = np.roots(own_polynomial(equation, equation.unpacked(point.x))), [1] * data.nu
+    if not (point.is_coloured or np.any(np.abs(roots[roots.imag > 0]) > slow_radius(max(s.rows for s in parts)))):
+        return point
+    for term in (term for term in equation.terms if term.signal >= data.ny):
+        delays[term.signal - data.ny] = term.lags[0]
+    if (hum := find_disturbance(data, equation.output, delays).frequency) is None:
+        return point
+    at = partial(evaluate, equation, parts, noise=(NoiseModel(ONE, hum=hum),))
+    starts = point.x, Starts(data, equation, parts).from_arx().packed()
+    return min(point, *(minimise(at, at(x)) for x in starts), key=attrgetter("bic"))
 
 
 class _EarnedModes:

@@ -56,7 +56,7 @@ def _scan(
         rows = []
         for run, target in zip(runs, targets, strict=True):
             fading = np.exp(-np.arange(len(target)) * Ts / (2 * shape.pair + shape.lag + Ts))
-            transient = fading * (not (run.known or run.is_step_test))
+            transient = fading * (not (run.known or run.seems_rested))
             whitened, *fixed = noise.whitened(np.array([target - target[0], transient, *noise.columns(len(target))]))
             responses = np.pad(_responses(run, j, shape, Ts)[: 1 + kind.has_zero], ((0, 0), (delays, 0)))
             rows.append(Rows(whitened, np.array(fixed), noise.whitened(responses)))

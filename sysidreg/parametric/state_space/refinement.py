@@ -1,6 +1,7 @@
 """From the initial estimate of `ssregest` to a minimum of the errors: the order, the noise model and the start."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...checks import Array
+from ...data.past import is_step_test
 from ...data.record import iddata
 from ...lti.reduction import Balanced
 from ...lti.statespace import Realisation
@@ -82,11 +84,10 @@ class Refinement:
         plain = self._search(best.structure, best.parts, best.point.x, white_noise, _allowed_radius(best.system))
         if focus == "simulation" or runs_better(plain.point, best.point, CLEARLY):
             best = plain
-        if not runs_better(white.point, best.point, FAR):
+        if not (all(map(is_step_test, self.data.experiments)) and runs_better(white.point, best.point, FAR)):
             return best
-        # The noise model may have taken the plant's slow response for a drift.
-        resting = self.parts if self.at_rest else self.rivals or self.parts
-        rested = self._search(white.structure, resting, white.point.x, (), self.settling_radius)
+        # Under few moves, the noise model may have taken the plant's slow response for a drift.
+        rested = self._search(white.structure, self.parts, white.point.x, (), self.settling_radius)
         return rested if runs_better(rested.point, best.point, FAR) else best
 
     def _start_under(self, noise: Noise) -> Balanced:
@@ -144,8 +145,14 @@ class Refinement:
             structure = self.structure._replace(order=order)
             start = structure.packed(padded(others, order, self.balanced.weights[1]))
             radius = max(self.radius, _allowed_radius(others))
-            rival = self._with_noise(self._search(structure, best.parts, start, best.point.noise, radius), radius)
-            if rival.score < best.score:
+            noises = [best.point.noise]
+            if len(dropped.A) == 1 and not any(map(is_step_test, self.data.experiments)):
+                # A mode that the inputs do not drive is a warm-up.
+                noises.append(tuple(replace(noise, warm_up=-1 / math.log(size)) for noise in best.point.noise))
+            rivals = (
+                self._with_noise(self._search(structure, best.parts, start, own, radius), radius) for own in noises
+            )
+            if (rival := min(rivals, key=attrgetter("score"))).score < best.score:
                 return self._earned(rival)
         return best
 
