@@ -18,7 +18,7 @@ from ..saving import replacing
 from .fields import FieldCheck
 from .report import Report
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Model classes by name. A file can build these and nothing else.
 KINDS: dict[str, type["Storable"]] = {}

@@ -31,7 +31,8 @@ _MOST_LINEAR_PARAMETERS, _MOST_SEARCHED_PARAMETERS = 4000, 400
 class arx(idpoly):
     """Estimate A(q) y = B(q) u + e by least squares, or under a kernel.
 
-    Noise on the output biases a low order, however long the record is. `oe` has no such bias.
+    Noise on the output biases a low order, however long the record is. `oe` has no such bias. A warning says
+    where the record shows it.
 
     Parameters
     ----------
@@ -90,7 +91,8 @@ class arx(idpoly):
 class oe(idpoly):
     """Estimate the output-error model y = B(q) / F(q) u + e, which minimises the error of the free run.
 
-    In open loop it is consistent whatever the colour of the noise. In closed loop use `bj` or `armax`.
+    In open loop it is consistent whatever the colour of the noise. In closed loop use `bj` or `armax`. A
+    trend and hum are taken out like the offset, and a slow pole is kept only if a model of the noise confirms it.
 
     Parameters
     ----------

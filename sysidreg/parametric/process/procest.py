@@ -37,7 +37,7 @@ def _parameter(name: str) -> property:
 
 
 class procest(WithOutputNoise):
-    """Estimate a continuous process model by minimising the error of its free run.
+    """Estimate a continuous process model by minimising its output error, weighted by a noise model.
 
     The fullest form is ``Kp (1 + Tz s) exp(-Td s) / (s (1 + Tp1 s) (1 + Tp2 s) (1 + Tp3 s))``. In an underdamped
     model ``1 + 2 Zeta Tw s + (Tw s)^2`` replaces the first two lags. Times are in seconds.

@@ -36,11 +36,10 @@ class ssregest(StateSpaceEstimate):
     order : int, optional
         The number of states, beside those that hold a dead time. Left out, the data choose it, up to 20.
     nk : int or sequence of int, optional
-        The delay of each input; 0 is direct feedthrough. Left out, it is 0 where the data show feedthrough and no
-        feedback, and otherwise 1.
+        The delay of each input; 0 is direct feedthrough. Left out, the data choose it, up to 1,000 samples.
     focus : {"auto", "simulation", "prediction"}
-        Minimise the error of the free run, or weight it by an autoregressive noise model, as a closed loop needs.
-        "auto" does the second where the inputs depend on past outputs.
+        Minimise the plain error of the free run, or weight it by a model of coloured noise, drift and hum, as a
+        closed loop needs. "auto" does the second unless it costs the free run much.
     offset : bool
         Estimate a constant on each output together with the dynamics.
 
