@@ -19,6 +19,7 @@ from ..models.report import Report
 from ..models.scoring import fit_entries
 from ..nonlinear.base import NonlinearModel
 from ..nonlinear.levels import levelled
+from ..nonlinear.suitability import warn_of_glitches_and_feedback
 from ..plots import networks as drawing
 from ..structure.feedthrough import first_lags
 from .settings import checked_settings
@@ -138,6 +139,7 @@ class deeprfir(NonlinearModel):
         from .estimation import estimate  # noqa: PLC0415 (it imports torch)
 
         nk = first_lags(data, nk)
+        warn_of_glitches_and_feedback(data)
         self._assign(**estimate(levelled(data, nk), nk, settings, started), _module=copy.deepcopy(module))
         # A run over a long record would take seconds that `max_time` has no room for.
         if max_time is None or len(data) <= _MOST_SCORED:

@@ -83,3 +83,11 @@ def test_splines_hold_cubics_and_go_on_straight():
 def test_refuses_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         sr.nlhw(record(same, same, 0), **options)
+
+
+def test_feedback_draws_a_warning():
+    reference, e = np.random.default_rng(0).standard_normal((2, 600))
+    noise = signal.lfilter([0.5], [1, -0.9], e)
+    u = signal.lfilter([1, -0.7], [1, -0.4], reference - noise)
+    with pytest.warns(sr.IdentificationWarning, match="fed back to 'u1'"):
+        sr.nlhw(sr.iddata(reference - u, u), 15, nk=1, knots=5)

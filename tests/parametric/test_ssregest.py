@@ -122,3 +122,10 @@ def test_samples_scatter_like_the_bands_where_states_nearly_cancel():
     model = sr.ssregest(Plant([0] * 9 + [0.03, 0.02], [1, -0.95]).record(750, 20, seed=0), 9)
     steps = [draw.step(60).mean[0, 0, 10:] for draw in model.sample(200, seed=0)]
     assert_allclose(np.std(steps, axis=0), model.step(60).std[0, 0, 10:], rtol=0.2)
+
+
+def test_moves_at_the_pace_of_the_dead_time_are_no_feedthrough():
+    rng, plant = np.random.default_rng(0), Plant([0] * 40 + [0.4], [1, -0.6])
+    u = rng.uniform(-1, 1, 150).repeat(10)
+    model = sr.ssregest(sr.iddata((plant.respond(u) + rng.normal(0, 0.01, 1500))[200:], u[200:]))
+    assert (model.report.nk, model.report.order) == ((40,), 1)

@@ -12,7 +12,6 @@ from ...data.signals import positions, same_sample_time
 from ...data.suitability import require_informative
 from ...priors import TC, Physical, Prior, Unpenalised, as_priors
 from ...structure.feedthrough import first_lags
-from ...structure.outliers import warn_of_glitches
 from ...threads import single_blas_thread
 from ..initial_estimate import checked_length, trimmed
 from ..levels import levelled
@@ -20,6 +19,7 @@ from ..nlhw.blocks import Layout
 from ..nlhw.estimation import fit_cascade, unsettled
 from ..nlhw.spline import LINE
 from ..samples import LEAST_SAMPLES, mean_levels
+from ..suitability import warn_of_glitches_and_feedback
 from .physical import pulse_responses
 from .scheduling import Variables, given_variables
 
@@ -92,7 +92,7 @@ def checked_settings(data: iddata, n: Any, nk: Any, regressors: Any, size: Any, 
     order = whole_number(_ARX_ORDER if n is None else n, "n", 1)
     if local == "arx" and order > min(len(data) // 10, _MOST_ARX_ORDER):
         raise ValueError(f"n = {n} is the order of local ARX models: at most {_MOST_ARX_ORDER}, or one per 10 samples.")
-    warn_of_glitches(data)
+    warn_of_glitches_and_feedback(data)
     data = levelled(data, nk) if checked["offset"] else data
     linear, unsettled_rows = _inner_filters(data, length, nk)
     n = order if local == "arx" else linear.shape[2]

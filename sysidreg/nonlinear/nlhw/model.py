@@ -18,13 +18,13 @@ from ...models.scoring import fit_entries
 from ...plots import nonlinear as drawing
 from ...priors import as_priors
 from ...structure.feedthrough import first_lags
-from ...structure.outliers import warn_of_glitches
 from ...threads import single_blas_thread
 from ..base import NonlinearModel
 from ..initial_estimate import checked_length, trimmed
 from ..levels import levelled
 from ..progress import progress_bar
 from ..samples import LEAST_SAMPLES, input_range, mean_levels
+from ..suitability import warn_of_glitches_and_feedback
 from .blocks import Cascade, CascadeFit, Layout
 from .estimation import fit_cascade
 from .spline import LINE, Spline
@@ -92,7 +92,7 @@ class nlhw(NonlinearModel):
         sizes = [knots + 2 if side in structure else LINE for side in ("hammerstein", "wiener")]
         kernels, offset, nk = as_priors(kernel, data.nu), flag(offset, "offset"), first_lags(data, nk)
         layout = Layout(checked_length(n, nk, data), nk, kernels, sizes[0], sizes[1], offset)
-        warn_of_glitches(data)
+        warn_of_glitches_and_feedback(data)
         measured, data = data, levelled(data, nk) if offset else data
         centre = offset * mean_levels(data)
         with single_blas_thread(), progress_bar("nlhw", "steps", flag(progress, "progress")) as bar:

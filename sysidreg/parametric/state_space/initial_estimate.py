@@ -32,11 +32,12 @@ class InitialEstimate(NamedTuple):
 
 def input_delays(data: iddata, offset: bool) -> tuple[int, ...]:
     """Return each input's dead time, or 0 where the plant has feedthrough and a controller is not its cause."""
-    delays, direct = np.array(long_dead_times(data)), find_feedthrough(data)
-    if not direct.any():
+    delays = np.array(long_dead_times(data))
+    # Behind a long dead time, an input that moves at regular intervals can seem to act at once.
+    if not (direct := find_feedthrough(data) & (delays == 1)).any():
         return tuple(delays.tolist())
     # Feedthrough that shows in one channel is likely in the others, and costs a single parameter in each.
-    is_prompt = (delays == 1) | direct.any(axis=0)
+    is_prompt = delays == 1
     if (suspect := direct & find_feedback(data)).any():
         # A controller works against the plant, so what it adds at lag 0 has the other sign than the plant's answer.
         with_lag_0, without = (_arx_models(data, (lag,) * data.nu, 0, offset)[0] for lag in (0, 1))
