@@ -275,7 +275,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--estimators", nargs="+", choices=ESTIMATORS, default=list(ESTIMATORS))
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--seeds", nargs=2, type=int, default=(1000, 1050), metavar=("FIRST", "STOP"))
+    parser.add_argument("--seeds", nargs=2, type=int, default=(2000, 2050), metavar=("FIRST", "STOP"))
     arguments = parser.parse_args()
     for name in arguments.estimators:
         report(name, arguments.kinds, range(*arguments.seeds))

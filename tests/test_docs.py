@@ -1,6 +1,7 @@
 """The Python examples of the README and the manual run, page by page."""
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import control as ct
@@ -56,7 +57,10 @@ def test_the_readme_example_shows_what_its_picture_says(reader):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_examples_run(page, reader):
-    run_examples(page, reader)
+    # The tutorial shows the bias of ARX on purpose.
+    is_biased = page.stem == "tutorial"
+    with pytest.warns(sr.IdentificationWarning, match="criterion of arx") if is_biased else nullcontext():
+        run_examples(page, reader)
 
 
 def test_the_api_reference_lists_every_public_name():

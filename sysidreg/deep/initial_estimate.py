@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft, linalg
 
 from ..checks import Array, warn
-from ..data.past import excerpt, guessed_samples
+from ..data.past import excerpt, guessed_samples, past_of
 from ..data.record import iddata
 from ..fir.firreg import firreg
 from ..fir.model import FIR
@@ -111,7 +111,7 @@ class InitialEstimate:
         for output in range(self.data.ny):
             reach = n + max(self.nk)
             parts = [
-                Experiment(part.y[:, output], part.u, part.inputs_before(reach), reach - guessed_samples(part, reach))
+                Experiment(part.y[:, output], part.u, past_of(part, reach).u, reach - guessed_samples(part, reach))
                 for part in self.data.experiments
             ]
             design = Design(parts, [range(delay, delay + n) for delay in self.nk], True)

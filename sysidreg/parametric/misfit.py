@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -18,8 +19,16 @@ _MOST_SAMPLES = 2048
 _DEVIATIONS = 3.0
 
 
-def step_errors(model: LinearModel, data: iddata, delays: Array) -> list[tuple[float, NoiseModel]]:
-    """Return for each output the evident error of its step responses over their peak, and the noise model found.
+class StepError(NamedTuple):
+    """The error of an output's step responses over their peak: what is evident, and what the record leaves possible."""
+
+    evident: float
+    possible: float
+    noise: NoiseModel
+
+
+def step_errors(model: LinearModel, data: iddata, delays: Array) -> list[StepError]:
+    """Return the error of each output's step responses.
 
     Each input steps by its own range. `delays` is a table (ny, nu) of the lags at which the responses begin.
     """
@@ -42,19 +51,19 @@ def step_errors(model: LinearModel, data: iddata, delays: Array) -> list[tuple[f
         noise = fit_noise(experiments).noise
         factor, residuals = regressed(experiments, noise)
         stepped = [input_shapes(np.tile(size, (horizon, 1)), delays[i], samples, LAGS) for size in np.diag(sizes)]
-        found.append((_evident_error(factor, sum(map(len, residuals)), steps[i], stepped), noise))
+        found.append(StepError(*_largest_changes(factor, sum(map(len, residuals)), steps[i], stepped), noise))
     return found
 
 
-def _evident_error(factor: Array, rows: int, steps: Array, shapes: Sequence[Array]) -> float:
-    """Return the largest significant change to a step response, from the `triangle` of a regression on its shapes."""
+def _largest_changes(factor: Array, rows: int, steps: Array, shapes: Sequence[Array]) -> tuple[float, float]:
+    """Return the evident and the possible change to the `steps`, from the `triangle` of a regression on shapes."""
     # Slow shapes that explain nothing would only widen the margins.
     left = np.cumsum(factor[::-1, -1] ** 2)[::-1]
     size = max(int(np.argmin(rows * np.log(left + 1e-290) + math.log(rows) * np.arange(len(left)))), 1)
-    std, worst, peak = math.sqrt(left[size] / max(rows - size, 1)), 0.0, 1e-300
-    for step, own in zip(steps, shapes, strict=True):
-        unit = linalg.solve_triangular(factor[:size, :size], np.vstack([step, own])[:size], trans="T")
-        change, deviation = factor[:size, -1] @ unit, std * np.linalg.norm(unit, axis=0)
-        worst = max(worst, np.abs(change[np.abs(change) > _DEVIATIONS * deviation]).max(initial=0))
-        peak = max(peak, np.abs(step + change).max())
-    return worst / peak
+    columns = np.hstack([np.vstack([step, own])[:size] for step, own in zip(steps, shapes, strict=True)])
+    unit = linalg.solve_triangular(factor[:size, :size], columns, trans="T")
+    change = factor[:size, -1] @ unit
+    margin = _DEVIATIONS * math.sqrt(left[size] / max(rows - size, 1)) * np.linalg.norm(unit, axis=0)
+    sizes = np.abs(change)
+    peak = np.abs(steps.ravel() + change).max() + 1e-300
+    return sizes[sizes > margin].max(initial=0) / peak, np.max(sizes + margin) / peak

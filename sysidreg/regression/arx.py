@@ -1,21 +1,22 @@
 """ARX equations, by least squares or under a kernel."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from ..checks import Array
 from ..priors import Prior
 from .equation import Equation, Filters, Fitted, Segment, constant
 from .least_squares import lagged, triangle
-from .noise import fit_autoregression
 from .solver import Block, Regression, Solution
 from .statistics import Statistics, lagged_products
 from .tuning import tune
 
-# So many errors show whether they are coloured.
-_TESTED_ERRORS = 2000
+# So many errors are tested for colour, over so many lags. A false alarm only costs a closer look.
+_TESTED_ERRORS, _TESTED_LAGS, _FALSE_ALARMS = 4000, 20, 0.1
 
 
 def least_squares(equation: Equation, segments: Sequence[Segment]) -> Fitted:
@@ -63,6 +64,14 @@ def residuals(equation: Equation, filters: Filters, segment: Segment) -> Array:
     return errors
 
 
+def _may_be_coloured(errors: Array) -> bool:
+    """Test the autocorrelation, and its sum. Least squares leaves a bias as a little colour spread over many lags."""
+    products = np.correlate(np.pad(errors, (0, _TESTED_LAGS)), errors, "valid")
+    scores = products[1:] / (products[0] + 1e-300) * math.sqrt(len(errors))
+    chances = special.chdtrc([_TESTED_LAGS, 1], [scores @ scores, scores.sum() ** 2 / _TESTED_LAGS])
+    return bool(chances.min() < _FALSE_ALARMS)
+
+
 def _lagged_sums(values: Array, lags: range, lead: int) -> Array:
     running, shifts = np.append(0.0, values.cumsum()), np.array(lags)
     return running[len(values) - shifts] - running[lead - shifts]
@@ -87,5 +96,5 @@ def _fitted(
     rows, count = sum(segment.rows for segment in segments), count + equation.offset * len(segments)
     variance = squares / max(rows - count, 1)
     details = details | {"start": "at rest" if all(s.at_rest for s in segments) else "from measured samples"}
-    spread, is_coloured = unit_spread * np.sqrt(variance), len(fit_autoregression(samples)) > 1
+    spread, is_coloured = unit_spread * np.sqrt(variance), _may_be_coloured(np.concatenate(samples))
     return Fitted(x, spread, np.array(constants), squares / rows, variance, count, details, is_coloured)

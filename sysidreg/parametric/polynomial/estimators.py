@@ -18,6 +18,7 @@ from ...models.unmeasured import ignoring_filled
 from ...priors import as_prior, as_priors
 from ...regression.arx import least_squares, regularized
 from ...regression.equation import Equation, Fitted, Term, segments
+from ...structure.feedback import find_feedback
 from ...threads import single_blas_thread
 from ..misfit import step_errors
 from ..plausibility import NOTABLE_ERROR
@@ -258,13 +259,20 @@ def _warn_if_the_criterion_misleads(model: idpoly, data: iddata, tables: dict[st
     if not isinstance(model, bj):
         order, nk = max(tables["na"].max(), tables["nf"].max(), 1), np.squeeze(tables["nk"]).tolist()
         remedy += f", or sr.bj(data, {order}, 2, 2, {order}, {tables['nk'].tolist() if data.ny > 1 else nk})"
-    for name, (error, noise) in zip(data.output_names, step_errors(model, data, tables["nk"]), strict=False):
-        if error > NOTABLE_ERROR:
-            cause = "a drift" if noise.drifts else "the kind of noise, or too low an order,"
-            warn(
-                f"The record shows that the step response of {name!r} is off by about {100 * error:.0f} %: {cause} "
-                f"misleads the criterion of {model.report.method}. Use {remedy}."
-            )
+    # Without a fitting noise model, feedback and drift bias an estimate by more than its band shows.
+    is_exposed, errors = isinstance(model, arx | oe), step_errors(model, data, tables["nk"])
+    for i, (evident, possible, noise) in enumerate(errors):
+        cause = "a drift" if noise.drifts else "the kind of noise, or too low an order,"
+        if evident > NOTABLE_ERROR:
+            size = f"is off by about {100 * evident:.0f} %"
+        elif is_exposed and possible > NOTABLE_ERROR and (noise.drifts or find_feedback(data[:, i]).any()):
+            size, cause = f"may be off by up to {100 * possible:.0f} %", cause if noise.drifts else "feedback"
+        else:
+            continue
+        warn(
+            f"The record shows that the step response of {data.output_names[i]!r} {size}: {cause} misleads the "
+            f"criterion of {model.report.method}. Use {remedy}."
+        )
 
 
 def _order_tables(orders: dict[str, Any], ny: int, nu: int) -> dict[str, Array]:
