@@ -133,6 +133,18 @@ class LinearModelContract(ModelContract):
         for gain, std in zip(model.dcgain().flat, model.dcgain_std().flat, strict=True):
             assert f"{gain:.4g} ± {std:.2g}" in str(model)
 
+    def test_the_predictor_and_the_forecast_agree_with_predict(self, model):
+        data = two_by_two(400, seed=9)
+        predictor, noise = model.to_predictor(), model.noise_model()
+        assert (predictor.dt, predictor.input_labels) == (0.1, ["valve", "fan", "level", "flow"])
+        assert_allclose(noise.D, np.eye(2))
+        predicted = ct.forced_response(predictor, inputs=np.hstack([data.u, data.y - model.offset]).T).outputs.T
+        assert_allclose(predicted[-50:] + model.offset, model.predict(data).y[-50:], atol=1e-4)
+        forecast = model.forecast(data[:390], data.u[390:])
+        assert forecast.mean.shape == forecast.std.shape == (10, 2)
+        assert_allclose(forecast.mean[-1], model.predict(data, 10).y[-1], atol=1e-4)
+        assert np.all(np.abs(forecast.mean - data.y[390:]) < 5 * forecast.std)
+
     def test_responses_have_bands(self, model):
         for response in (model.impulse(), model.step(), model.bode()):
             assert response.std.shape == response.mean.shape == (2, 2, response.mean.shape[-1])

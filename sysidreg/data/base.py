@@ -115,7 +115,10 @@ class Record(Frozen):
         return inputs
 
     def __getitem__(self, key: Any) -> Self:
-        """Slice as ``data[a:b]`` or ``data[a:b, outputs, inputs]``. The result remembers what came before."""
+        """Slice as ``data[a:b]`` or ``data[a:b, outputs, inputs]``. The result remembers what came before.
+
+        ``data[:, :, []]`` keeps no input, and is a time series.
+        """
         key = key if isinstance(key, tuple) else (key,)
         if len(key) > 3 or not isinstance(key[0], slice):
             raise TypeError("Slice iddata as data[a:b] or data[a:b, outputs, inputs]; see also .experiments.")
@@ -159,7 +162,9 @@ class Record(Frozen):
         return self._replace(_y=self._y[rows], _u=self._u[rows], _filled=filled)
 
     def _channels(self, outputs: Any = slice(None), inputs: Any = slice(None)) -> Self:
-        ys, us = positions(outputs, self.output_names, "output"), positions(inputs, self.input_names, "input")
+        ys = positions(outputs, self.output_names, "output")
+        keeps_none = (isinstance(inputs, list) and not inputs) or (isinstance(inputs, slice) and not self.nu)
+        us = [] if keeps_none else positions(inputs, self.input_names, "input")
         return self._replace(
             _y=_columns(self._y, ys),
             _u=_columns(self._u, us),
@@ -192,5 +197,7 @@ def merge(*records: AnyRecord) -> AnyRecord:
 
 def _columns(matrix: Array, columns: list[int]) -> Array:
     """Select columns. Adjacent ones stay a view, so that a memory map is not loaded."""
+    if not columns:
+        return matrix[:, :0]
     adjacent = columns == list(range(columns[0], columns[-1] + 1))
     return matrix[:, columns[0] : columns[-1] + 1] if adjacent else matrix[:, columns]

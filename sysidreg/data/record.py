@@ -23,6 +23,7 @@ class iddata(Record):
     ----------
     y, u : array_like
         Outputs (N, ny) and inputs (N, nu). (N,) and (1, N) mean one channel. pandas objects bring their names.
+        Without `u` the record is a time series, and nu is 0.
     Ts : float, optional
         Sample time in seconds. Left out, time counts in samples.
     input_names, output_names, input_units, output_units : str or sequence of str, optional
@@ -50,7 +51,7 @@ class iddata(Record):
     def __init__(
         self,
         y: Any,
-        u: Any,
+        u: Any = None,
         Ts: float | None = None,
         *,
         input_names: Any = None,
@@ -63,9 +64,7 @@ class iddata(Record):
         past: Any = None,
         filled: Any = None,
     ) -> None:
-        outputs, inputs = as_matrix(y, "y"), as_matrix(u, "u")
-        _require_matching_rows(outputs, inputs)
-        sources.require_same_index(y, u)
+        outputs, inputs = _as_signals(y, u)
         ny, nu = outputs.shape[1], inputs.shape[1]
         output_names = sources.pandas_names(y, ny) if output_names is None else output_names
         input_names = sources.pandas_names(u, nu) if input_names is None else input_names
@@ -193,7 +192,7 @@ class iddata(Record):
         facts += [f"{len(self) - self.measured_samples} filled"] if self.has_filled else []
         outputs = ", ".join(map(with_unit, self.output_names, self.output_units))
         inputs = ", ".join(map(with_unit, self.input_names, self.input_units))
-        return f"iddata: {', '.join(facts)}\n  outputs: {outputs}\n  inputs: {inputs}"
+        return f"iddata: {', '.join(facts)}\n  outputs: {outputs}\n  inputs: {inputs or 'none'}"
 
     def _repr_html_(self) -> str:
         rows = []
@@ -205,7 +204,7 @@ class iddata(Record):
         return html_text(repr(self).partition("\n")[0]) + html_table(["role", "name", "unit", "min", "max"], rows)
 
 
-def misdata(y: Any, u: Any, Ts: float | None = None, **options: Any) -> iddata:
+def misdata(y: Any, u: Any = None, Ts: float | None = None, **options: Any) -> iddata:
     """Build a record from signals in which NaN marks missing samples, and warn of what was done.
 
     Gaps of up to ten samples are estimated with an ARX model of the record, and steps in the input stay sharp.
@@ -220,9 +219,7 @@ def misdata(y: Any, u: Any, Ts: float | None = None, **options: Any) -> iddata:
     >>> data.y.ravel(), data.u.ravel()
     (array([1., 2., 3., 4.]), array([0., 0., 5., 5.]))
     """
-    outputs, inputs = as_matrix(y, "y"), as_matrix(u, "u")
-    _require_matching_rows(outputs, inputs)
-    sources.require_same_index(y, u)
+    outputs, inputs = _as_signals(y, u)
     names = {"output_names": sources.pandas_names(y, outputs.shape[1])}
     names |= {"input_names": sources.pandas_names(u, inputs.shape[1])}
     grid = timing.without_stamps(outputs, inputs, 0.0, sample_time(Ts), sources.is_held(options))
@@ -242,6 +239,18 @@ def _checked_marks(filled: Any, y: Array) -> Array | None:
     if marks.dtype != bool or marks.shape not in (y.shape, y.shape[:1]):
         raise ValueError(f"filled must hold True or False for each sample, in the shape {y.shape} or {y.shape[:1]}.")
     return np.broadcast_to(marks.reshape(len(y), -1), y.shape).copy() if marks.any() else None
+
+
+def _as_signals(y: Any, u: Any) -> tuple[Array, Array]:
+    """Return the outputs and the inputs as matrices. None, or MATLAB's [], stands for no input."""
+    outputs = as_matrix(y, "y")
+    if np.isscalar(u):
+        raise ValueError(f"u is the single value {u!r}. Give an array; or for a time series, iddata(y, Ts={u!r}).")
+    is_absent = u is None or (isinstance(u, list) and not u) or getattr(u, "shape", None) == (len(outputs), 0)
+    inputs = np.zeros((len(outputs), 0)) if is_absent else as_matrix(u, "u")
+    _require_matching_rows(outputs, inputs)
+    sources.require_same_index(y, u)
+    return outputs, inputs
 
 
 def _require_matching_rows(y: Array, u: Array) -> None:

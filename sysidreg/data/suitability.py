@@ -7,8 +7,20 @@ from .record import iddata, require_iddata
 from .signals import CHUNK
 
 
-def require_informative(data: iddata, least_samples: int = 10) -> None:
-    """Raise for too few samples or a constant input; warn of a constant output or inputs that move together."""
+def require_input(data: iddata) -> iddata:
+    """Return the record, unless it is a time series."""
+    if not require_iddata(data).nu:
+        raise ValueError(
+            "This needs an input, and the record has none. Give one as sr.iddata(y, u, Ts), or model the time series "
+            "with sr.ar(data, na) or sr.armax(data, na, 0, nc)."
+        )
+    return data
+
+
+def require_informative(data: iddata, least_samples: int = 10, *, needs_input: bool = True) -> None:
+    """Raise for too few samples, or an input that is missing or constant; warn of a constant output or collinearity."""
+    if needs_input:
+        require_input(data)
     if len(require_iddata(data)) < least_samples:
         raise ValueError(f"{len(data)} samples are too few; this estimate needs at least {least_samples}.")
     inputs = [part.with_history().u for part in data.experiments]

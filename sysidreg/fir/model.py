@@ -1,6 +1,7 @@
 """Finite impulse response models."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..checks import Array, whole_number
 from ..data.record import iddata
 from ..lti.filters import convolve
-from ..lti.realise import from_taps, with_integrators
+from ..lti.realise import from_filters, from_taps, with_integrators
 from ..lti.statespace import Realisation
 from ..models.base import given_fields
 from ..models.fields import FieldCheck
@@ -49,6 +50,7 @@ class FIR(LinearModel):
     noise_polynomials: tuple[Array, ...]
     noise_variance: Array
     _fields = ("taps", "spread", "lead", "integrators", "drift", "noise_polynomials", "noise_variance")
+    _has_states = False
 
     @classmethod
     def from_coefficients(cls, taps: Any, Ts: float | None = None, *, integrators: int = 0, **labels: Any) -> Self:
@@ -165,6 +167,25 @@ class FIR(LinearModel):
 
     def _noise_filters(self) -> list[tuple[Array, Array]]:
         return [(np.ones(1), np.convolve(p, np.poly(np.ones(self.integrators)))) for p in self.noise_polynomials]
+
+    def _innovations_form(self) -> Realisation:
+        """The taps and the noise share the integrators, which the predictor then does not have."""
+        noise = from_filters([(np.ones(1), polynomial) for polynomial in self.noise_polynomials])
+        plant = from_taps(self._causal_taps())
+        A, B, C, D = with_integrators(plant.beside(noise), self.integrators)
+        order = np.r_[: len(plant.A), len(plant.A) + len(noise.A) : len(A), len(plant.A) : len(plant.A) + len(noise.A)]
+        return Realisation(A[np.ix_(order, order)], B[order], C[:, order], D)
+
+    def _predictor_memory(self) -> tuple[float, bool]:
+        return self.n - 2 + max(len(denominator) for _, denominator in self._noise_filters()), True
+
+    def _innovations(self, record: iddata) -> Array:
+        return record.y - self._predict(record, 1)
+
+    def _slopes(self, function: Callable[[Self], Array]) -> list[Array]:
+        """The taps enter linearly. One deviation moves those of all outputs, since none acts on another's."""
+        own = function(self)
+        return [function(self._replace(taps=self.taps + move)) - own for move in np.moveaxis(self.spread, -1, 0)]
 
     def _free_run(self, u: Array, level: Array) -> Array:
         y = np.tile(self.taps.sum(axis=2) @ level + self.drift, (len(u), 1))

@@ -48,3 +48,16 @@ def lower_toeplitz(column: Array) -> Array:
     padded = np.concatenate([column[::-1], np.zeros(len(column) - 1)])
     step = padded.itemsize
     return np.ndarray((len(column),) * 2, float, padded, (len(column) - 1) * step, (-step, step)).copy()
+
+
+def in_powers_of_z(numerator: Array, denominator: Array) -> tuple[Array, Array]:
+    """Turn a ratio of polynomials in q^-1 into one in descending powers of z."""
+    numerator, denominator = trimmed(numerator), trimmed(denominator)
+    length = max(len(numerator), len(denominator))
+    return np.pad(numerator, (0, length - len(numerator))), np.pad(denominator, (0, length - len(denominator)))
+
+
+def trimmed(polynomials: Array) -> Array:
+    """Drop the highest powers of q^-1, on the last axis, while they are zero throughout."""
+    used = np.flatnonzero(polynomials.reshape(-1, polynomials.shape[-1]).any(axis=0))
+    return polynomials[..., : used[-1] + 1 if len(used) else 1]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from ..checks import Array
+from .filters import in_powers_of_z
 from .statespace import Realisation
 
 
@@ -43,6 +44,12 @@ def from_entries(entries: Sequence[Sequence[Realisation]]) -> Realisation:
     A, B, C, D = (linalg.block_diag(*matrices) for matrices in zip(*(e for row in entries for e in row), strict=True))
     fan_out, add_up = np.tile(np.eye(nu), (ny, 1)), np.repeat(np.eye(ny), nu, axis=1)
     return Realisation(A, B @ fan_out, add_up @ C, add_up @ D @ fan_out)
+
+
+def from_filters(filters: Sequence[tuple[Array, Array]]) -> Realisation:
+    """Realise one ratio of polynomials in q^-1 for each signal, with no path between the signals."""
+    systems = [from_fraction(*in_powers_of_z(*pair)) for pair in filters]
+    return Realisation(*(linalg.block_diag(*matrices) for matrices in zip(*systems, strict=True)))
 
 
 def from_control(system: Any) -> Realisation:

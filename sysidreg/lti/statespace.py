@@ -33,6 +33,11 @@ class Realisation(NamedTuple):
         A = linalg.block_diag(self.A, other.A)
         return Realisation(A, np.vstack([self.B, other.B]), np.hstack([self.C, other.C]), self.D + other.D)
 
+    def beside(self, other: "Realisation") -> "Realisation":
+        """Return the sum of two systems that each keep their own inputs."""
+        A, B = linalg.block_diag(self.A, other.A), linalg.block_diag(self.B, other.B)
+        return Realisation(A, B, np.hstack([self.C, other.C]), np.hstack([self.D, other.D]))
+
     def after(self, first: "Realisation") -> "Realisation":
         """Return this system in series behind `first`."""
         A = np.block([[self.A, self.B @ first.C], [np.zeros((len(first.A), len(self.A))), first.A]])
@@ -77,7 +82,7 @@ class Realisation(NamedTuple):
         (ny, nu), size = self.D.shape, max(min(count, _BLOCK), math.isqrt(count))
         leaps = Realisation(self.A.T if count <= size else np.linalg.matrix_power(self.A.T, size), *self.dual()[1:])
         blocks = self._observed(size) @ leaps._observed(-(-count // size)).transpose(0, 2, 1)[:, None]
-        free = np.moveaxis(blocks.reshape(-1, ny, nu)[: count - 1], 0, -1)
+        free = np.moveaxis(blocks.reshape(len(blocks) * size, ny, nu)[: count - 1], 0, -1)
         return np.concatenate([self.D[..., None], free], axis=-1)
 
     def _stepped_markov(self, count: int) -> Array:
@@ -102,9 +107,9 @@ class Realisation(NamedTuple):
     def simulate(self, u: Array, state: Array) -> Array:
         """Return the outputs (N, ny) of a discrete system, advancing a block of samples at a time."""
         (ny, nu), size = self.D.shape, min(_BLOCK, len(u))
-        blocks = np.pad(u, ((0, -len(u) % size), (0, 0))).reshape(-1, size * nu)
+        blocks = np.pad(u, ((0, -len(u) % size), (0, 0))).reshape(-(-len(u) // size), size * nu)
         reach = self.dual()._observed(size)[::-1]
-        pushes, leap = blocks @ reach.reshape(size * nu, -1), np.linalg.matrix_power(self.A, size)
+        pushes, leap = blocks @ reach.reshape(size * nu, len(self.A)), np.linalg.matrix_power(self.A, size)
         states = np.empty_like(pushes)
         for index, push in enumerate(pushes):
             states[index], state = state, leap @ state + push
@@ -112,6 +117,14 @@ class Realisation(NamedTuple):
         forced = (self.markov(size)[..., lag] * (lag >= 0)).transpose(3, 1, 2, 0).reshape(size * nu, size * ny)
         y = blocks @ forced + states @ self._observed(size).reshape(size * ny, -1).T
         return y.reshape(-1, ny)[: len(u)]
+
+    def response(self, u: Array) -> Array:
+        """Return the outputs (N, ny) of a discrete system from the zero state."""
+        return self.simulate(u, np.zeros(len(self.A)))
+
+    def free_response(self, state: Array, count: int) -> Array:
+        """Return the outputs (count, ny) of a discrete system without input."""
+        return self._replace(B=state[:, None], D=np.zeros((len(self.C), 1))).markov(count + 1)[:, 0, 1:].T
 
     def rest_state(self, level: Array) -> Array:
         """Return the state of a discrete system at rest under a constant input. Integrated outputs are at zero."""

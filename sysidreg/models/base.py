@@ -55,6 +55,16 @@ class Model(storage.Storable, ABC):
         """Return after how many samples a wrong start no longer shows in a fit."""
         return self._memory()
 
+    def _noise_floor(self) -> Array:
+        """Return the variance of each output's one-step errors in the estimation, or zeros where it is unknown."""
+        variance = vars(self).get("noise_variance", self.report.get("noise_variance", 0.0))
+        return np.broadcast_to(variance, self.ny).astype(float)
+
+    def _output_weights(self, record: iddata) -> Array:
+        """Return weights (ny,) that free a fit of several outputs from their units: by their noise, if it is known."""
+        noise, sizes = np.sqrt(self._noise_floor()), record.y.std(axis=0)
+        return 1 / (noise if noise.all() else np.where(sizes > 0, sizes, 1.0))
+
     @property
     def nu(self) -> int:
         return len(self.input_names)

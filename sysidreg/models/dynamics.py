@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import control as ct
 import numpy as np
@@ -11,6 +11,9 @@ from scipy import signal
 
 from ..checks import Array, whole_number
 from ..data.record import iddata
+from ..lti.filters import convolve
+from ..lti.initial_state import telling_samples
+from ..lti.realise import from_filters
 from ..lti.statespace import Realisation, count_at_origin, settling_samples
 from .base import Model, warn_of_overflow
 from .fields import FieldCheck
@@ -28,7 +31,14 @@ class LinearDynamics(Model):
     A subclass implements `_realise`, and overrides what it can compute directly from its coefficients.
     Uncertainty is passed around as a *spread*: an array whose last axis holds independent deviations of one
     standard deviation each, so that any linear map of a response carries its band along.
+
+    The noise H e is white by default. A subclass gives each output a filter of its own in `_noise_filters`, or lets
+    the innovations drive its states by `_kalman_gain`. `predict`, `forecast`, `to_predictor` and `noise_model` follow
+    from either, with `_noise_covariance` for innovations that are correlated.
     """
+
+    # Whether the states are few enough to be fitted to a record. Those of a FIR model would fit its noise.
+    _has_states: ClassVar[bool] = True
 
     @abstractmethod
     def _realise(self) -> Realisation:
@@ -75,7 +85,61 @@ class LinearDynamics(Model):
 
     def _has_noise_model(self) -> bool:
         """Tell whether predictions make use of measured outputs."""
-        return any(np.any(polynomial[1:]) for pair in self._noise_filters() for polynomial in pair)
+        is_filtered = any(np.any(polynomial[1:]) for pair in self._noise_filters() for polynomial in pair)
+        return is_filtered or self._kalman_gain() is not None
+
+    def _kalman_gain(self) -> Array | None:
+        """Return K, (states, ny), of a discrete model in the form x' = A x + B u + K e, y = C x + D u + e."""
+        return None
+
+    def _noise_covariance(self) -> Array:
+        """Return the covariance of the innovations e, (ny, ny), which is zero where nothing is known of them."""
+        return np.diag(self._noise_floor())
+
+    def _noise_sample_time(self) -> float | None:
+        """Return the sample time at which a continuous model has a noise model, which `_sampled` then carries."""
+        return None
+
+    def _noise_realisation(self) -> Realisation:
+        """Return the monic filter H from the innovations to the outputs."""
+        if (gain := self._kalman_gain()) is None:
+            return from_filters(self._noise_filters())
+        return self._realise()._replace(B=gain, D=np.eye(self.ny))
+
+    def _innovations_form(self) -> Realisation:
+        """Return the system from the inputs and the innovations to the outputs. The states of `_realise` come first."""
+        plant = self._realise()
+        if (gain := self._kalman_gain()) is None:
+            return plant.beside(self._noise_realisation())
+        return plant._replace(B=np.hstack([plant.B, gain]), D=np.hstack([plant.D, np.eye(self.ny)]))
+
+    def _predictor(self) -> Realisation:
+        """Return the system from the inputs and the outputs to their one-step prediction, in those states."""
+        A, both, C, direct = self._innovations_form()
+        (B, K), D = np.hsplit(both, [self.nu]), direct[:, : self.nu]
+        return Realisation(A - K @ C, np.hstack([B - K @ D, K]), C, np.hstack([D, np.zeros((self.ny, self.ny))]))
+
+    def _predictor_memory(self) -> tuple[float, bool]:
+        """Return for how many samples the predictor's start tells in its output, and whether it then has faded."""
+        poles = np.linalg.eigvals(self._predictor().A)
+        return telling_samples(poles), settling_samples(poles) is not None
+
+    def _innovations(self, record: iddata) -> Array:
+        """Return the predictor's errors (N, ny) over one experiment, from a rest before its first sample."""
+        predictor, y = self._predictor(), record.y - self._without_input(len(record))
+        if record.past is None:
+            state = predictor.rest_state(np.append(record.u[0], y[0]))
+        else:
+            state = self._innovations_form().rest_state(np.append(record.past, np.zeros(self.ny)))
+        return y - predictor.simulate(np.hstack([record.u, y]), state)
+
+    def _without_input(self, count: int) -> Array:
+        """Return the outputs (count, ny) that the matrices leave out: the offset, and any drift."""
+        return self._free_run(np.zeros((count, self.nu)), np.zeros(self.nu))
+
+    def _slopes(self, function: Callable[[Self], Array]) -> list[Array]:
+        """Return the derivative of a function of the model in each deviation of its parameters."""
+        return []
 
     @abstractmethod
     def _sampled(self, Ts: float, intersample: str = "zoh") -> "LinearDynamics":
@@ -136,6 +200,8 @@ class LinearDynamics(Model):
         """Return after how many samples a wrong start no longer shows in one-step predictions."""
         if not self._has_noise_model():
             return self._settling() or 0
+        if self._kalman_gain() is not None:
+            return settling_samples(np.linalg.eigvals(self._predictor().A), 1e-4) or 0
         filters, pulses = self._noise_filters(), self._pulse(2 * self._horizon())
         return max(
             max(_last_lag(signal.lfilter(denominator, numerator, pulse), 1e-4), len(denominator) - 1)
@@ -152,6 +218,8 @@ class LinearDynamics(Model):
 
     def _predict(self, record: iddata, k: int) -> Array:
         whole = record.with_history()
+        if self._kalman_gain() is not None:
+            return self._foreseen(whole.y, self._innovations(whole), k)[record.history :]
         y = self._simulate(whole)
         for column, (numerator, denominator) in enumerate(self._noise_filters()):
             error = whole.y[:, column] - y[:, column]
@@ -160,6 +228,13 @@ class LinearDynamics(Model):
             innovations = signal.lfilter(denominator, numerator, error)
             y[:, column] += error - signal.convolve(innovations, unforeseen)[: len(y)]
         return y[record.history :]
+
+    def _foreseen(self, y: Array, innovations: Array, k: int) -> Array:
+        """Return the outputs less what their last `k` innovations added, both (N, ny)."""
+        predicted, unforeseen = y.copy(), self._noise_realisation().markov(min(k, len(y)))
+        for i, other in np.ndindex(self.ny, self.ny):
+            predicted[:, i] -= convolve(innovations[:, other], unforeseen[i, other])[: len(y)]
+        return predicted
 
     def poles(self) -> Array:
         """Return the poles, in the z-plane or, for a continuous model, the s-plane."""

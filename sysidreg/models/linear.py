@@ -8,7 +8,10 @@ from typing import Any, Self
 import control as ct
 import numpy as np
 
-from ..checks import Array, one_of
+from ..checks import Array, one_of, sample_time, warn
+from ..data.record import iddata
+from ..data.signals import same_sample_time
+from ..lti.filters import in_powers_of_z
 from ..lti.realise import from_control
 from ..lti.statespace import Realisation
 from . import continuous, reduction
@@ -16,17 +19,123 @@ from .base import given_fields, labels_of
 from .connection import connect
 from .dynamics import LinearDynamics
 from .fields import FieldCheck
-from .responses import HankelValues
+from .forecast import Forecast, forecast
+from .responses import HankelValues, control_labels
+
+# A pole counts as unstable beyond this radius, within which rounding scatters a double integrator.
+_UNSTABLE = 1 + 1e-6
 
 
 class LinearModel(LinearDynamics):
-    """A linear model that can be reduced, made continuous and connected to others. Each result is an `idss`."""
+    """A linear model that forecasts, and can be reduced, made continuous and connected to others as an `idss`."""
 
     # Makes ``array * model`` reach __rmul__ instead of broadcasting.
     __array_ufunc__ = None
 
     def _sampled(self, Ts: float, intersample: str = "zoh") -> "LinearModel":
         return idss._like(self, self._realise().sampled(Ts, intersample), Ts=Ts)
+
+    def noise_model(self) -> ct.TransferFunction | ct.StateSpace:
+        """Return the monic filter H in y = G u + H e, for white noise e.
+
+        The variance of e is `noise_variance`. H is 1 for a model that has no noise model. For a continuous estimate
+        it is discrete, at the sample time of the data.
+
+        Returns
+        -------
+        control.TransferFunction or control.StateSpace
+            The first for one output, and the second for several.
+
+        Examples
+        --------
+        >>> import sysidreg as sr
+        >>> sr.idpoly.from_coefficients(A=[1, -0.5], B=[0, 1], C=[1, 0.5]).noise_model().dcgain().round(6)
+        np.float64(3.0)
+        """
+        if self.Ts == 0 and (Ts := self._noise_sample_time()):
+            return self._sampled(Ts).noise_model()
+        keywords, system = self._control_keywords(), self._noise_realisation()
+        keywords["inputs"] = [f"e_{label}" for label in keywords["outputs"]]
+        if self.ny > 1:
+            return ct.ss(*map(np.array, system), **keywords)
+        if self._kalman_gain() is None:
+            return ct.tf(*in_powers_of_z(*self._noise_filters()[0]), **keywords)
+        numerators, denominator = system.polynomials()
+        return ct.tf(numerators[0, 0], denominator, **keywords)
+
+    def to_predictor(self, Ts: float | None = None) -> ct.StateSpace:
+        """Return the steady-state Kalman predictor, from the inputs and the measured outputs to their prediction.
+
+        It is ``x' = A x + B u + K (y - yhat)`` with ``yhat = C x + D u``, so yhat rests on earlier outputs only.
+        Like every export it leaves out the offset: feed it ``y - offset``, and add `offset` to what it returns.
+
+        Parameters
+        ----------
+        Ts : float, optional
+            The sample time for a continuous model, whose input is then held. By default that of its noise model.
+
+        Returns
+        -------
+        control.StateSpace
+            Its inputs are the model's inputs and then its outputs, and its outputs are named like ``y1_hat``. The
+            states of the discrete plant come first, and then those that only the noise has. The last ny columns of
+            its B are K.
+
+        Examples
+        --------
+        >>> import sysidreg as sr
+        >>> predictor = sr.idpoly.from_coefficients(A=[1, -0.9], B=[0, 2], C=[1, -0.5]).to_predictor()
+        >>> predictor.input_labels, predictor.A, predictor.B
+        (['u1', 'y1'], array([[0.5]]), array([[2. , 0.4]]))
+        """
+        Ts = sample_time(Ts)
+        if self.Ts == 0:
+            if not (Ts := Ts or self._noise_sample_time()):
+                raise ValueError("The predictor of a continuous model needs a sample time: to_predictor(Ts).")
+            return self._sampled(Ts).to_predictor()
+        if Ts is not None and not same_sample_time(Ts, self.Ts):
+            raise ValueError(f"The model is discrete with Ts = {self.Ts}, so its predictor is too. Leave Ts out.")
+        system, keywords = self._predictor(), self._control_keywords()
+        if self._has_states and np.any(np.abs(np.linalg.eigvals(system.A)) > _UNSTABLE):
+            warn(
+                "The predictor is unstable, since the noise model does not correct the plant's unstable modes. "
+                "Estimate a model whose noise shares the plant's poles, such as armax."
+            )
+        keywords["inputs"] = control_labels(self.input_names + self.output_names)
+        keywords["outputs"] = [f"{label}_hat" for label in keywords["outputs"]]
+        return ct.ss(*map(np.array, system), **keywords)
+
+    def forecast(self, data: iddata, u: Any = None, *, steps: int | None = None) -> Forecast:
+        """Forecast the outputs from the end of a record, with a band.
+
+        The band holds the future noise, and to first order the uncertainty of the parameters and the offset.
+
+        Parameters
+        ----------
+        data : iddata
+            One experiment, up to the present. Its history counts too.
+        u : array_like, iddata or int
+            The planned inputs, (steps, nu), from the sample after the record on. Without inputs, the number of steps.
+        steps : int, optional
+            The same number by keyword.
+
+        Returns
+        -------
+        Forecast
+            With `mean` and `std` of shape (steps, ny), `t`, `band` and `plot`.
+
+        Examples
+        --------
+        >>> import sysidreg as sr
+        >>> model = sr.idpoly.from_coefficients(A=[1, -0.5], B=[0, 1], noise_variance=0.01)
+        >>> model.forecast(sr.iddata([1, 3, 4], [2, 2, 0]), [1, 1, 1])
+        Forecast to step 3 (± one standard deviation)
+        step  time  y1
+        1     3     2 ± 0.1
+        2     4     2 ± 0.11
+        3     5     2 ± 0.11
+        """
+        return forecast(self, data, u, steps)
 
     def reduce(self, order: int | None = None) -> "LinearModel":
         """Return a state-space model with few states and the same static gain, by balanced reduction.

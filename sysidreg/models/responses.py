@@ -46,7 +46,7 @@ class TimeResponse(Response):
 
     def band(self, confidence: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper edge of the pointwise confidence band."""
-        return _around(self.mean, self.std, confidence)
+        return band_around(self.mean, self.std, confidence)
 
     def plot(self, ax: Any = None, *, confidence: float = 0.95, label: str | None = None) -> Any:
         """Draw the response with its band on `ax`, (ny, nu) axes or new ones, and return the figure."""
@@ -84,12 +84,12 @@ class FrequencyResponse(Response):
 
     def band(self, confidence: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper edge of the pointwise confidence band of the magnitude."""
-        lower, upper = _around(self.magnitude, self.magnitude_std, confidence)
+        lower, upper = band_around(self.magnitude, self.magnitude_std, confidence)
         return np.maximum(lower, 0), upper
 
     def phase_band(self, confidence: float = 0.95) -> tuple[Array, Array]:
         """Return the edges of the band of the phase, which is at most a full turn wide."""
-        lower, upper = _around(self.phase, self.phase_std, confidence)
+        lower, upper = band_around(self.phase, self.phase_std, confidence)
         return np.maximum(lower, self.phase - np.pi), np.minimum(upper, self.phase + np.pi)
 
     def to_frd(self) -> ct.FrequencyResponseData:
@@ -144,8 +144,8 @@ def as_frequencies(omega: Any) -> Array:
 def control_keywords(source: Model | iddata) -> dict[str, Any]:
     """Return the sample time and the names of the signals as python-control takes them."""
     return {
-        "inputs": _control_labels(source.input_names),
-        "outputs": _control_labels(source.output_names),
+        "inputs": control_labels(source.input_names),
+        "outputs": control_labels(source.output_names),
         "dt": True if source.Ts is None else source.Ts,
     }
 
@@ -157,12 +157,13 @@ def standard_deviations(confidence: float) -> float:
     return float(ndtri(0.5 + confidence / 2))
 
 
-def _around(mean: Array, std: Array, confidence: float) -> tuple[Array, Array]:
+def band_around(mean: Array, std: Array, confidence: float) -> tuple[Array, Array]:
+    """Return the lower and upper edge of a Gaussian band."""
     half_width = standard_deviations(confidence) * std
     return mean - half_width, mean + half_width
 
 
-def _control_labels(names: tuple[str, ...]) -> list[str]:
+def control_labels(names: tuple[str, ...]) -> list[str]:
     """python-control refuses a dot in a label, and silently collapses duplicates."""
     labels = [name.replace(".", "_") for name in names]
     counts = Counter(labels)

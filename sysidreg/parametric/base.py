@@ -5,15 +5,12 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
-import control as ct
 import numpy as np
 
 from ..checks import Array, warn, whole_number
 from ..data.past import excerpt, with_past
 from ..data.record import iddata
 from ..data.signals import same_sample_time
-from ..lti.realise import from_entries, from_fraction
-from ..lti.statespace import Realisation
 from ..models.fields import FieldCheck
 from ..models.linear import LinearModel
 from ..models.report import Report
@@ -69,25 +66,9 @@ class Parametric(LinearModel):
         certain = {"spread": self.spread[:, :0], "report": Report(method="posterior sample")}
         return [self._deviated(draw)._replace(**certain) for draw in draws]
 
-    def noise_model(self) -> ct.TransferFunction | ct.StateSpace:
-        """Return the monic filter H in y = G u + H e: a TransferFunction for one output, else a StateSpace.
-
-        The variance of e is `noise_variance`.
-        """
-        keywords = self._control_keywords()
-        keywords["inputs"] = [f"e_{label}" for label in keywords["outputs"]]
-        if self.ny == 1:
-            return ct.tf(*in_powers_of_z(*self._noise_filters()[0]), **keywords)
-        return ct.ss(*self._noise_realisation(), **keywords)
-
     def _check_fields(self, check: FieldCheck) -> None:
         check.entries("_names", self._names, "parameters", str)
         check.arrays(_values="parameters", spread="parameters deviations", noise_variance="ny", finite=False)
-
-    def _noise_realisation(self) -> Realisation:
-        nothing = Realisation.static(np.zeros((1, 1)))
-        filters = [from_fraction(*in_powers_of_z(*pair)) for pair in self._noise_filters()]
-        return from_entries([[entry if i == j else nothing for j in range(self.ny)] for i, entry in enumerate(filters)])
 
     def _pulse_spread(self, count: int) -> Array:
         return self._spread_of(lambda model: model._pulse(count), count)
@@ -96,7 +77,6 @@ class Parametric(LinearModel):
         return self._spread_of(lambda model: model._at(points), len(points))
 
     def _slopes(self, function: Callable[[Self], Array]) -> list[Array]:
-        """Return the derivative of a function of the model in each deviation."""
         steps = _STEP * np.eye(self.spread.shape[1])
         return [(function(self._deviated(step)) - function(self._deviated(-step))) / (2 * _STEP) for step in steps]
 
@@ -173,9 +153,8 @@ class WithOutputNoise(Parametric):
             return list(zip(ones, ones, strict=True))
         return list(zip(self.noise_numerators or ones, self.noise_polynomials or ones, strict=True))
 
-    def noise_model(self) -> ct.TransferFunction | ct.StateSpace:
-        """Return the monic filter H in y = G u + H e, at the sample time of the data. See also `noise_variance`."""
-        return Parametric.noise_model(self._replace(Ts=self._noise_Ts) if self.Ts == 0 and self._noise_Ts else self)
+    def _noise_sample_time(self) -> float | None:
+        return self._noise_Ts
 
 
 def noise_fields(points: Sequence[Point], parameters: Sequence[int], Ts: float | None) -> dict[str, Any]:
@@ -194,16 +173,3 @@ def noise_fields(points: Sequence[Point], parameters: Sequence[int], Ts: float |
     numerators, denominators = zip(*filters, strict=True)
     fields = {"noise_numerators": numerators, "noise_polynomials": denominators, "_noise_Ts": Ts}
     return fields | {"noise_variance": np.array(variances)}
-
-
-def in_powers_of_z(numerator: Array, denominator: Array) -> tuple[Array, Array]:
-    """Turn a ratio of polynomials in q^-1 into one in descending powers of z."""
-    numerator, denominator = trimmed(numerator), trimmed(denominator)
-    length = max(len(numerator), len(denominator))
-    return np.pad(numerator, (0, length - len(numerator))), np.pad(denominator, (0, length - len(denominator)))
-
-
-def trimmed(polynomials: Array) -> Array:
-    """Drop the highest powers of q^-1, on the last axis, while they are zero throughout."""
-    used = np.flatnonzero(polynomials.reshape(-1, polynomials.shape[-1]).any(axis=0))
-    return polynomials[..., : used[-1] + 1 if len(used) else 1]

@@ -22,7 +22,7 @@ def plot_time_response(
 ) -> Any:
     figure, axes = axes_grid(ax, *curves.mean.shape[:2])
     for (i, j), ax in np.ndenumerate(axes):
-        _line_with_band(ax, t, curves.mean[i, j], curves.lower[i, j], curves.upper[i, j], label)
+        line_with_band(ax, t, curves.mean[i, j], curves.lower[i, j], curves.upper[i, j], label)
         unit = labels.output_units[i] and "/".join(filter(None, [labels.output_units[i], labels.input_units[j]]))
         unit += "/s" if unit and kind == "Impulse" and labels.Ts else ""
         ax.set_ylabel(literal(with_unit(labels.output_names[i], unit)))
@@ -51,7 +51,7 @@ def plot_frequency_response(
         i, is_phase = divmod(row, 2)
         mean, lower, upper = (curve[i, j][shown] for curve in (phases if is_phase else gains))
         turns = 360 * _turns_to_match(ax, omega, mean) if is_phase else 0
-        _line_with_band(ax, omega, mean + turns, lower + turns, upper + turns, label, marked)
+        line_with_band(ax, omega, mean + turns, lower + turns, upper + turns, label, marked)
         ax.set_xscale("log")
         ax.set_ylabel(literal(f"{labels.output_names[i]}: " + ("phase [deg]" if is_phase else "gain [dB]")))
     unit = "rad/sample" if labels.Ts is None else "rad/s"
@@ -90,7 +90,7 @@ def _turns_to_match(ax: Any, omega: Array, phase: Array) -> int:
     return int(np.nan_to_num(np.round((np.interp(start, *theirs.get_data()) - np.interp(start, omega, phase)) / 360)))
 
 
-def _line_with_band(
+def line_with_band(
     ax: Any, x: Array, mean: Array, lower: Array, upper: Array, label: str | None, marked: bool = False
 ) -> None:
     colour, mean = next_colour(ax), np.where(np.abs(mean) < 1e100, mean, np.nan)

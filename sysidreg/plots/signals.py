@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array
+from .responses import line_with_band
 from .style import MEASURED, Labels, axes_grid, legend, literal, next_colour, time_label, with_unit
 
 
@@ -56,4 +57,22 @@ def plot_comparison(
             legend(ax, above=True)
         if i == len(axes) - 1:
             ax.set_xlabel(time_label(labels.Ts))
+    return figure
+
+
+def plot_forecast(
+    past: tuple[Array, Array], t: Array, curves: Sequence[Array], labels: Labels, confidence: float, label: str, ax: Any
+) -> Any:
+    """Draw the `past` times and outputs, and then a forecast's mean, lower and upper edge, each (steps, ny)."""
+    figure, axes = axes_grid(ax, len(labels.output_names), 1)
+    for i, ax in enumerate(axes[:, 0]):
+        if not ax.lines:
+            ax.plot(past[0], past[1][:, i], color=MEASURED, linewidth=1, label="measured")
+        # The band opens from the last measurement, so that a single step shows too.
+        mean, lower, upper = (np.append(past[1][-1, i], curve[:, i]) for curve in curves)
+        band = f", {100 * confidence:g} % band" if np.any(upper > lower) else ""
+        line_with_band(ax, np.append(past[0][-1], t), mean, lower, upper, label + band)
+        ax.set_ylabel(literal(with_unit(labels.output_names[i], labels.output_units[i])))
+    legend(axes[0, 0], above=True)
+    axes[-1, 0].set_xlabel(time_label(labels.Ts))
     return figure

@@ -6,13 +6,13 @@ import numpy as np
 
 from ...checks import Array
 from ...data.record import iddata
-from ...lti.filters import convolve
-from ...lti.realise import from_entries, from_fraction
+from ...lti.filters import convolve, in_powers_of_z, trimmed
+from ...lti.realise import from_entries, from_filters, from_fraction
 from ...lti.statespace import Realisation, settling_samples
 from ...models.base import given_fields
 from ...models.fields import FieldCheck
 from ...regression.least_squares import filtered
-from ..base import Parametric, in_powers_of_z, trimmed
+from ..base import Parametric
 
 
 class Polynomials(NamedTuple):
@@ -156,9 +156,14 @@ class idpoly(Parametric):
         A, B, _, _, F = self._all
         if trimmed(F).shape[-1] == 1:
             return observer_form(A, B)
-        rows = zip(B, F, strict=True)
-        entries = [[from_fraction(*in_powers_of_z(b, f)) for b, f in zip(*row, strict=True)] for row in rows]
-        return self._recursion().after(from_entries(entries))
+        return self._recursion().after(self._drive_realisation())
+
+    def _drive_realisation(self) -> Realisation:
+        """Return the system B(q) / F(q)."""
+        if not self.nu:
+            return Realisation.static(np.zeros((self.ny, 0)))
+        rows = zip(self._all.B, self._all.F, strict=True)
+        return from_entries([[from_fraction(*in_powers_of_z(b, f)) for b, f in zip(*row, strict=True)] for row in rows])
 
     def _polynomials(self) -> tuple[Any, Any]:
         if self._coupled:
@@ -237,9 +242,20 @@ class idpoly(Parametric):
         return (settling_samples(sizes[sizes < 1 - 1e-9], 1e-4) or 0) + max(A.shape[-1], B.shape[-1]) + D.shape[-1] - 2
 
     def _noise_realisation(self) -> Realisation:
-        uncoupled = self._all._replace(A=np.eye(self.ny)[..., None])
-        shaping = Parametric._noise_realisation(self._replace(_coefficients=tuple(uncoupled)))
-        return self._recursion().after(shaping)
+        return self._recursion().after(from_filters(list(zip(self._all.C, self._all.D, strict=True))))
+
+    def _has_noise_model(self) -> bool:
+        return self._coupled or super()._has_noise_model()
+
+    def _innovations_form(self) -> Realisation:
+        """The plant and the noise share the states of 1 / A(q), so the predictor is stable even where A is not."""
+        A, B, C, D, F = self._all
+        if trimmed(F).shape[-1] == trimmed(D).shape[-1] == 1:
+            both = np.zeros((self.ny, self.nu + self.ny, max(B.shape[-1], C.shape[-1])))
+            both[:, : self.nu, : B.shape[-1]] = B
+            both[:, self.nu :, : C.shape[-1]] = np.eye(self.ny)[..., None] * C
+            return observer_form(A, both)
+        return self._recursion().after(self._drive_realisation().beside(from_filters(list(zip(C, D, strict=True)))))
 
     def _predict(self, record: iddata, k: int) -> Array:
         """Work from the difference equation, which stays bounded where the free run of an unstable model does not."""
@@ -258,9 +274,7 @@ class idpoly(Parametric):
         innovations = [filtered(D[i], np.ones(1), errors[:, i]) for i in range(self.ny)]
         for i in range(self.ny) if guessed < len(y) else ():
             innovations[i][guessed:] = filtered(np.ones(1), trimmed(C[i]), innovations[i][guessed:])
-        predicted, unforeseen = y.copy(), self._noise_realisation().markov(min(k, len(y)))
-        for i, other in np.ndindex(self.ny, self.ny):
-            predicted[:, i] -= convolve(innovations[other], unforeseen[i, other])[: len(y)]
+        predicted = self._foreseen(y, np.transpose(innovations), k)
         blind = k + guessed * (k > 1)
         if blind > record.history:
             predicted[:blind] = self._simulate(whole[:blind])
@@ -306,7 +320,8 @@ def observer_form(A: Array, B: Array) -> Realisation:
     lags = max(A.shape[-1], B.shape[-1]) - 1
     a, b = np.zeros((lags * ny, ny)), np.zeros((lags * ny, nu))
     for stack, part in ((a, A), (b, B)):
-        stack[: (part.shape[-1] - 1) * ny] = part[..., 1:].transpose(2, 0, 1).reshape(-1, part.shape[1])
+        rows = (part.shape[-1] - 1) * ny
+        stack[:rows] = part[..., 1:].transpose(2, 0, 1).reshape(rows, part.shape[1])
     first = np.eye(ny, lags * ny)
     return Realisation(np.eye(lags * ny, k=ny) - a @ first, b - a @ B[..., 0], first, B[..., 0])
 
