@@ -1,41 +1,54 @@
-"""The default firreg on eight DaISy records: estimate on the first 60 %, simulate all, and score the last 40 %."""
+"""An estimator with default settings on eight DaISy records, three splits each.
+
+It estimates on the first 60 %, on the first 75 % and on the last half of a record, from the bare samples. The whole
+record is simulated, and the rest is scored; in the third case that is the samples from a tenth to half of the record.
+"""
+
+import argparse
+import time
 
 import numpy as np
 from timing import PUBLIC_DATA, timed
 
 import sysidreg as sr
 
-# The input and output columns, and the best fit among least-squares FIR, TC, ARX with AIC, and N4SID.
+# The input and output columns.
 SETS = {
-    "hair_dryer": ([0], [1], 85.9),
-    "robot_arm": ([0], [1], 93.4),
-    "cd_player_arm": ([0, 1], [2, 3], 80.5),
-    "glass_furnace": ([1, 2, 3], [4, 5, 6], 39.8),
-    "heat_exchanger": ([1], [2], 55.7),
-    "heating_system": ([1], [2], 80.6),
-    "winding": ([0, 1, 2, 3, 4], [5, 6], 74.6),
-    "steam_generator": ([1, 2, 3, 4], [5, 6, 7, 8], 76.2),
+    "hair_dryer": ([0], [1]),
+    "robot_arm": ([0], [1]),
+    "cd_player_arm": ([0, 1], [2, 3]),
+    "glass_furnace": ([1, 2, 3], [4, 5, 6]),
+    "heat_exchanger": ([1], [2]),
+    "heating_system": ([1], [2]),
+    "winding": ([0, 1, 2, 3, 4], [5, 6]),
+    "steam_generator": ([1, 2, 3, 4], [5, 6, 7, 8]),
 }
+# The shares of a record from and to which it is estimated, and from and to which it is scored.
+SPLITS = ((0, 0.6, 0.6, 1), (0, 0.75, 0.75, 1), (0.5, 1, 0.1, 0.5))
 
 
-def record(name, inputs, outputs):
-    (path,) = (PUBLIC_DATA / f"daisy_{name}").glob("*.dat")
+def record(name):
+    (path,), (inputs, outputs) = (PUBLIC_DATA / f"daisy_{name}").glob("*.dat"), SETS[name]
     return sr.iddata.read(path, inputs=inputs, outputs=outputs)
 
 
-def fit(model, test):
-    error = model.sim(test).y - test.y
-    return np.mean(100 * (1 - np.linalg.norm(error, axis=0) / np.linalg.norm(test.y - test.y.mean(axis=0), axis=0)))
+def trial(estimate, data, split):
+    """Return the fit on the scored samples, and the CPU seconds of the estimate."""
+    first, stop, scored_first, scored_stop = (int(share * len(data)) for share in split)
+    started = time.process_time()
+    model = timed(estimate, data[first:stop].forget())[1]
+    seconds, y = time.process_time() - started, data.y[scored_first:scored_stop]
+    error = model.sim(data).y[scored_first:scored_stop] - y
+    return np.mean(100 * (1 - np.linalg.norm(error, axis=0) / np.linalg.norm(y - y.mean(axis=0), axis=0))), seconds
 
 
 if __name__ == "__main__":
-    print(f"{'set':16} {'fit':>6} {'best':>6} {'taps':>5} {'s':>6}  priors")
-    rows = []
-    for name, (inputs, outputs, best) in SETS.items():
-        train, test = record(name, inputs, outputs).split(0.6)
-        seconds, model = timed(sr.firreg, train)
-        rows.append((fit(model, test), best, seconds))
-        print(f"{name:16} {rows[-1][0]:6.1f} {best:6.1f} {model.n:5} {seconds:6.1f}  {' '.join(model.report.prior)}")
-    fits, bests, times = np.transpose(rows)
-    print(f"mean fit {fits.mean():.1f} (target 72); at worst {np.max(bests - fits):.1f} below the best (target 10)")
-    print(f"{times.sum():.1f} s in all (target 40)")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("estimator", nargs="?", default="firreg", help="such as firreg, irpfir or ssregest")
+    estimate, rows = getattr(sr, parser.parse_args().estimator), []
+    print(f"{'record':16} {'first 60 %':>10} {'first 75 %':>10} {'last half':>10} {'mean':>6} {'CPU s':>6}")
+    for name in SETS:
+        fits, seconds = np.transpose([trial(estimate, record(name), split) for split in SPLITS])
+        rows.append((fits.mean(), seconds.sum()))
+        print(f"{name:16}", *(f"{fit:10.1f}" for fit in fits), f"{fits.mean():6.1f} {seconds.sum():6.1f}", flush=True)
+    print(f"mean fit {np.mean(rows, axis=0)[0]:.1f}, in {np.sum(rows, axis=0)[1]:.1f} s of CPU")

@@ -38,7 +38,7 @@ def simulated(realisations):
 
 def short(name):
     def benchmark():
-        train, test = daisy.record(name, *daisy.SETS[name][:2]).split(0.6)
+        train, test = daisy.record(name).split(0.6)
         return records.Benchmark(train, {"last 40 %": test}, 0)
 
     return benchmark

@@ -27,8 +27,8 @@ def show(name, seconds, limit, scores, note):
 
 
 def public_records():
-    for name, (inputs, outputs, _) in SETS.items():
-        given, test = record(name, inputs, outputs).split(0.7)
+    for name in SETS:
+        given, test = record(name).split(0.7)
         seconds, result = timed(sr.identify, given, max_time=MAX_TIME)
         show(name, seconds, MAX_TIME, fits(result, test), f"{result.best_name}; left out: {list(result.left_out)}")
 

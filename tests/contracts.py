@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
 import sysidreg as sr
-from sysidreg.fir.model import FIR
 
 LABELS = {"input_names": ["valve", "fan"], "output_names": ["level", "flow"], "output_units": ["m", "l/s"]}
 
@@ -51,8 +50,6 @@ class ModelContract:
     def test_compare_reproduces_the_reported_fit(self, model):
         if "fit" not in model.report:
             pytest.skip("An online estimate keeps no samples, and so reports no fit.")
-        if isinstance(model, FIR) and "fit_kind" not in model.report:
-            pytest.xfail("FIR estimates do not name the kind of their fit yet.")
         k = {"free run": None, "one step ahead": 1}[model.report.fit_kind]
         assert_allclose(model.report.fit, sr.compare(two_by_two(), model, k=k).fit[0], atol=1e-6)
 

@@ -12,7 +12,7 @@ from ..data.record import iddata
 from ..fir.model import FIR
 from ..models.base import labels_of
 from ..models.report import Report
-from ..nonlinear.samples import redundancy
+from ..regression.noise import redundancy
 from . import custom, networks
 from .batches import JoinedRecord, Scaling
 from .initial_estimate import InitialEstimate

@@ -1,78 +1,128 @@
-"""The steps from a record to a FIR model, shared by `firreg` and `irpfir`.
+"""The path from a record to a FIR model, for `firreg` and `irpfir`.
 
-For each output, a pilot fit finds the length, the noise's colour and the transient of the unknown past. A judge
-then tunes the estimator's own priors on the pilots' statistics.
+1. `estimate_fir` looks at the record for integrators and feedback, and makes an `Output` of each output.
+2. A `Search` tunes rational candidates on each, with their dead times, noise models, hum and drift. The solver is
+   `regression.rational`, which stands on `regression.evidence`.
+3. A `BlackBox` averages them: by evidence, and by held-out blocks where the residual is a misfit. That is the default.
+4. Any other prior, criterion or loss is fitted on the taps, from the black box as its initial estimate. So is the
+   default on a record too long to search whole. The solver is `regression.solver`, on the same `regression.evidence`.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..checks import warn
+from ..data.past import excerpt
+from ..data.signals import CHUNK
 from ..models.base import labels_of
 from ..models.report import Report
+from ..models.scoring import fit_entries
 from ..parallel import parallel_map
 from ..priors import Prior
+from ..regression.constraints import constrain
 from ..regression.disturbance import Fit
 from ..regression.posterior import Part
-from ..regression.tuning import improve
 from ..structure.excitation import warn_of_few_frequencies
+from ..structure.feedback import find_feedback
 from ..structure.integrators import find_integration
 from ..threads import single_blas_thread
+from . import cautions
+from .estimate import Estimate
 from .model import FIR
-from .output import OutputRun
-from .result import OutputResult
-from .settings import Task
-from .verdict import Verdict, hyperparameters
+from .output import Output
+from .robust import RobustFit
+from .selection import Choice, black_boxes, weigh
+from .settings import Settings
+from .shared_poles import try_shared_poles
+from .taps import conclude
 
-# Takes the pilots of all outputs, since a gray box shares its parameters among them.
-Judge = Callable[[Sequence[Fit]], list[Verdict]]
-
-
-@dataclass(frozen=True)
-class each_output:
-    """A judge that treats the outputs apart, which lets them be estimated in parallel."""
-
-    judge: Callable[[Fit], Verdict]
-
-    def __call__(self, pilots: Sequence[Fit]) -> list[Verdict]:
-        return list(map(self.judge, pilots))
+# Takes all outputs, since they may share poles or physical parameters.
+Method = Callable[[Sequence[Output]], list[Estimate]]
+Chooser = Callable[[Output, Fit], Choice]
 
 
-def estimate_fir(
-    task: Task, method: str, priors: Sequence[Prior] = (), judge: Judge | None = None, least: int = 0
-) -> dict[str, Any]:
-    """Return the attributes of the model with at least `least` taps, for given `priors` or by a `judge`."""
-    outputs, large = range(task.data.ny), (task.n or 0) * task.data.nu >= 1000
-    with nullcontext() if large else single_blas_thread():
-        warn_of_few_frequencies(task.data)
-        task = _with_noticed_integrators(task) if task.may_integrate else task
-        estimate = partial(_estimate_outputs, task, priors, judge, least)
-        if (task.n_jobs is None and len(outputs) == 1) or not (judge is None or isinstance(judge, each_output)):
-            results = estimate(outputs)
-        else:
-            results = [result for (result,) in parallel_map(estimate, [[output] for output in outputs], task.n_jobs)]
-    return _model_fields(task, method, results)
+def estimate_fir(settings: Settings, name: str, method: Method, lags_are_given: bool = False) -> dict[str, Any]:
+    """Return the attributes of the model that `method` estimates."""
+    data = settings.data
+    with nullcontext() if (settings.n or 0) * data.nu >= 1000 else single_blas_thread():
+        warn_of_few_frequencies(data)
+        settings = _with_found_integrators(settings) if settings.may_integrate else settings
+        fed_back = np.zeros((data.ny, data.nu), bool) if settings.lead else find_feedback(data)
+        may_lose_lag_0 = fed_back & (np.array(settings.nk) == 0) & (not lags_are_given and settings.n != 1)
+        estimates = method([Output(settings, i, np.flatnonzero(own).tolist()) for i, own in enumerate(may_lose_lag_0)])
+    for index, estimate in enumerate(estimates):
+        if fed_back[index].any():
+            inputs = np.array(data.input_names)[fed_back[index]].tolist()
+            cautions.warn_of_feedback(data.output_names[index], inputs)
+            estimate.details.update(feedback_to=inputs)
+        taps = [slice(j * estimate.n + first, (j + 1) * estimate.n) for j, first in enumerate(settings.nk)]
+        estimates[index] = estimate._replace(posterior=constrain(estimate.posterior, taps, settings.constraints[index]))
+    return _model_fields(settings, name, estimates)
 
 
-def _estimate_outputs(
-    task: Task, priors: Sequence[Prior], judge: Judge | None, least: int, outputs: Sequence[int]
-) -> list[OutputResult]:
-    runs = [OutputRun(task, output, priors, least) for output in outputs]
-    if judge is None:
-        return [run.result(_keep_pilot(task, run.pilot)) for run in runs]
-    verdicts = judge([run.pilot for run in runs])
-    changed = [run.reconsider(verdict) for run, verdict in zip(runs, verdicts, strict=True)]
-    verdicts = judge([run.pilot for run in runs]) if any(changed) else verdicts
-    return [run.result(verdict) for run, verdict in zip(runs, verdicts, strict=True)]
+def by_default(outputs: Sequence[Output]) -> list[Estimate]:
+    """Estimate without a prior from the user."""
+    if outputs[0].settings.has_plain_options:
+        outputs = _for_each(_with_black_box, outputs)
+        try_shared_poles([output.black_box for output in outputs])
+    return _for_each(_default_estimate, outputs)
 
 
-def _with_noticed_integrators(task: Task) -> Task:
-    found = {name: find_integration(task.data, i, task.nk) for i, name in enumerate(task.data.output_names)}
+def _with_black_box(output: Output) -> Output:
+    _ = output.black_box
+    return output
+
+
+def _default_estimate(output: Output) -> Estimate:
+    settings = output.settings
+    if settings.has_plain_options and output.is_searched_whole:
+        box = output.black_box
+        n = settings.n or box.n
+        # A given length that cuts the response short has a best fit of its own, and exact data an exact one.
+        if not settings.n or (box.share_beyond(n) <= cautions.TOLERATED_TRUNCATION and not box.is_exact):
+            cautions.warn_of_length(output, n)
+            cautions.warn_if_insignificant(output, estimate := box.estimate(n), box.explained)
+            return estimate
+    return _on_the_taps(lambda own, fit: weigh(own, black_boxes(own, fit)), (), 0, output)
+
+
+def on_the_taps(choose: Chooser, priors: Sequence[Prior] = (), least: int = 0) -> Method:
+    """Return the method that fits `priors` on at least `least` taps, and lets `choose` take or replace them."""
+    return partial(_for_each, partial(_on_the_taps, choose, priors, least))
+
+
+def _on_the_taps(choose: Chooser, priors: Sequence[Prior], least: int, output: Output) -> Estimate:
+    robust = RobustFit(output, priors, least)
+    return finish(robust, choose(robust.output, robust.fit))
+
+
+def finish(robust: RobustFit, choice: Choice) -> Estimate:
+    """Return the estimate of one output under the priors that were chosen for its taps."""
+    output, fit = robust.output, robust.fit
+    if fit.at_rounding_level:
+        # Without noise the first fit is exact, and no other prior has anything to add.
+        choice = choice._replace(parts=[Part(fit.solution)])
+    theta = choice.theta
+    estimate = conclude(output, fit, choice, [robust.posterior(part, theta) for part in choice.parts])
+    estimate.details.update(robust.details(theta))
+    taps = theta * (np.arange(len(theta)) < fit.design.tap_count)
+    cautions.warn_of_length(output, fit.n)
+    cautions.warn_if_undetermined(output, fit.solution)
+    cautions.warn_if_insignificant(output, estimate, taps @ fit.solution.regression.gram @ taps)
+    return estimate
+
+
+def _for_each(function: Callable[[Output], Any], outputs: Sequence[Output]) -> list[Any]:
+    n_jobs = outputs[0].settings.n_jobs
+    return [function(outputs[0])] if n_jobs is None and len(outputs) == 1 else parallel_map(function, outputs, n_jobs)
+
+
+def _with_found_integrators(settings: Settings) -> Settings:
+    found = {name: find_integration(settings.data, i, settings.nk) for i, name in enumerate(settings.data.output_names)}
     count = min(own.integrators * own.clear for own in found.values())
     if count:
         warn(
@@ -86,47 +136,43 @@ def _with_noticed_integrators(task: Task) -> Task:
                 f"model's slow response is in doubt. If it does integrate, estimate it{' alone' * (len(found) > 1)} "
                 f"with integrators={own.integrators}. Pass integrators={count} to confirm this model."
             )
-    return task.integrating(count)
+    return settings.integrating(count)
 
 
-def _keep_pilot(task: Task, pilot: Fit) -> Verdict:
-    solution = pilot.solution if task.criterion == "ml" else improve(pilot.solution, task.criterion)
-    return Verdict([Part(solution)], hyperparameters(task, solution))
-
-
-def _model_fields(task: Task, method: str, results: Sequence[OutputResult]) -> dict[str, Any]:
-    data = task.data
-    n, deviations = np.max([result.spread.shape[1:] for result in results], axis=0).tolist()
+def _model_fields(settings: Settings, name: str, estimates: Sequence[Estimate]) -> dict[str, Any]:
+    data = settings.data
+    n, deviations = np.max([estimate.spread.shape[1:] for estimate in estimates], axis=0).tolist()
     taps, spread = np.zeros((data.ny, data.nu, n)), np.zeros((data.ny, data.nu, n, deviations))
-    for i, result in enumerate(results):
-        own, columns = result.spread.shape[1:]
-        taps[i, :, :own], spread[i, :, :own, :columns] = result.taps, result.spread
-    levels, fits, parameters, noise_variance = np.array([result.figures for result in results]).T
-    report = Report(
-        method=method,
-        prior=[result.prior for result in results],
-        criterion=task.criterion,
-        n=n - task.lead,
-        nk=[delay - task.lead for delay in task.nk],
-        integrators=task.integrators,
-        samples=len(data),
-        input_levels=task.offset * np.sum([part.u.sum(axis=0) for part in data.experiments], axis=0) / len(data),
-        fit=fits,
-        effective_parameters=parameters,
-        noise_variance=noise_variance,
-        outputs={name: result.details for name, result in zip(data.output_names, results, strict=True)},
-    )
+    for i, estimate in enumerate(estimates):
+        own, columns = estimate.spread.shape[1:]
+        taps[i, :, :own], spread[i, :, :own, :columns] = estimate.taps, estimate.spread
+    levels = np.array([estimate.posterior.mean[-1] for estimate in estimates])
+    noise_variance = np.array([estimate.posterior.noise_variance for estimate in estimates])
     fields = labels_of(data) | {
-        "offset": np.zeros(data.ny) if task.integrators else levels,
-        "drift": levels if task.integrators else np.zeros(data.ny),
-        "report": report,
+        "offset": np.zeros(data.ny) if settings.integrators else levels,
+        "drift": levels if settings.integrators else np.zeros(data.ny),
         "taps": taps,
         "spread": spread,
-        "lead": task.lead,
-        "integrators": task.integrators,
-        "noise_polynomials": tuple(result.polynomial.copy() for result in results),
+        "lead": settings.lead,
+        "integrators": settings.integrators,
+        "noise_polynomials": tuple(estimate.polynomial.copy() for estimate in estimates),
         "noise_variance": noise_variance,
     }
-    if task.integrators and task.offset:
+    if settings.integrators and settings.offset:
         fields["offset"] = FIR._from_fields(**fields)._starting_level(data)
-    return fields
+    report = Report(
+        method=name,
+        prior=[estimate.prior for estimate in estimates],
+        criterion=settings.criterion,
+        n=n - settings.lead,
+        nk=[delay - settings.lead for delay in settings.nk],
+        integrators=settings.integrators,
+        samples=len(data),
+        input_levels=settings.offset * np.sum([part.u.sum(axis=0) for part in data.experiments], axis=0) / len(data),
+        # The fit of a very long record is that of a part, so that memory does not grow with it.
+        **fit_entries(FIR._from_fields(**fields), excerpt(data, 2 * CHUNK)),
+        effective_parameters=np.array([estimate.posterior.effective_parameters for estimate in estimates]),
+        noise_variance=noise_variance,
+        outputs={output: estimate.details for output, estimate in zip(data.output_names, estimates, strict=True)},
+    )
+    return fields | {"report": report}

@@ -1,20 +1,15 @@
 """Kernel-regularized FIR estimation."""
 
-from functools import partial
 from typing import Any
 
 from ..data.record import iddata
 from ..models.unmeasured import ignoring_filled
-from ..priors import DC, SS, TC, as_priors
+from ..priors import as_priors
 from ..priors.given import GivenMatrix
-from ..regression.contest import MOST_DENSE_TAPS, Contest, Entry, affordable_orders, tuned_irp
-from ..regression.disturbance import Fit
-from .estimation import each_output, estimate_fir
+from .estimation import by_default, estimate_fir, on_the_taps
 from .model import FIR
-from .settings import Task
-from .verdict import Verdict, weighed
-
-_ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
+from .selection import keep_priors
+from .settings import Settings
 
 
 class firreg(FIR):
@@ -24,12 +19,12 @@ class firreg(FIR):
     ----------
     data : iddata
     n : int, optional
-        The number of taps, at lags 0 to n - 1. Left out, it grows until the response has died out.
+        The number of taps, at lags 0 to n - 1. Left out, as many as the response needs to die out.
     nk : int or sequence of int
         The delay of each input: taps before it are zero. A negative one adds taps at negative lags, which reveal
         feedback or misaligned channels.
     kernel : str, prior, ndarray, or a list with one for each input
-        "auto" averages kernels and IRP priors of several orders by their evidence. Otherwise one of "none",
+        "auto" averages IRP priors of several orders, with poles that channels may share. Otherwise one of "none",
         "ridge", "Gaussian", "DI", "TC", "DC", "SS", "HF", "Laguerre" and "Kautz"; a sum such as "TC+HF"; a
         prior from `sysidreg.priors`, whose hyperparameters can be fixed or bounded; or a covariance matrix.
     criterion : {"ml", "gcv", "loo"}
@@ -91,31 +86,15 @@ class firreg(FIR):
             "sign": sign,
             "monotone": monotone,
         }
-        task = Task(data, n, nk, criterion=criterion, offset=offset, noise=noise, loss=loss, n_jobs=n_jobs, **known)
+        settings = Settings(
+            data, n, nk, criterion=criterion, offset=offset, noise=noise, loss=loss, n_jobs=n_jobs, **known
+        )
         if isinstance(kernel, str) and kernel.casefold() == "auto":
-            self._assign(**estimate_fir(task, "firreg", judge=each_output(partial(_weigh_all, task))))
+            self._assign(**estimate_fir(settings, "firreg", by_default))
             return
         priors = as_priors(kernel, data.nu)
-        for prior, delay in zip(priors, task.nk, strict=True):
+        for prior, delay in zip(priors, settings.nk, strict=True):
             for part in getattr(prior, "parts", [prior]):
-                if isinstance(part, GivenMatrix) and task.n is None:
-                    task.n, task.may_integrate = max(delay, task.lead) + part.taps, False
-        self._assign(**estimate_fir(task, "firreg", priors))
-
-
-def _weigh_all(task: Task, pilot: Fit) -> Verdict:
-    """Average kernels and IRP priors of rising order by their evidence."""
-    return weighed(task, black_boxes(task, pilot))._replace(is_default=True)
-
-
-def black_boxes(task: Task, pilot: Fit) -> list[Entry]:
-    """Tune the pilot's prior, which comes first, then kernels and IRP priors of rising order."""
-    contest, nu = Contest(pilot, task.criterion), task.data.nu
-    contest.finish(pilot.solution)
-    if not pilot.at_rounding_level:
-        contest.find_delays(tuned_irp)
-        for kernel in (TC(), DC(), SS()) if pilot.design.tap_count <= MOST_DENSE_TAPS else ():
-            if kernel.name != pilot.priors[0].name or contest.delays.any():
-                contest.enter([kernel] * nu)
-        contest.enter_orders(tuned_irp, affordable_orders(pilot.design, _ORDERS))
-    return contest.entries
+                if isinstance(part, GivenMatrix) and settings.n is None:
+                    settings.n, settings.may_integrate = max(delay, settings.lead) + part.taps, False
+        self._assign(**estimate_fir(settings, "firreg", on_the_taps(keep_priors, priors), lags_are_given=True))

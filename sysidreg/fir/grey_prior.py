@@ -24,21 +24,22 @@ from ..priors.greybox import (
 from ..priors.idgrey import idgrey
 from ..priors.poles import Poles
 from ..priors.wrapped import placed
-from ..regression.contest import MOST_DENSE_TAPS, RANK, Entry
 from ..regression.disturbance import Fit
 from ..regression.joint import Joint, JointSolution
 from ..regression.newton import minimise
-from ..regression.posterior import Part, laplace
+from ..regression.posterior import laplace
 from ..regression.solver import Regression
 from ..regression.tuning import cross_validate, score
-from .firreg import black_boxes
+from .candidates import DECISIVE
+from .estimate import Estimate
+from .estimation import finish
 from .grey_start import matched_start, stacked_taps
-from .settings import Task
-from .verdict import Verdict, weighed
+from .output import Output
+from .robust import RobustFit
+from .selection import MOST_DENSE_TAPS, RANK, Choice, Scored, black_boxes, weigh
+from .settings import Settings
 
 USES = ("auto", "response", "poles")
-# Poles alone report the parameters only where they beat the whole response by this much in -2 log evidence.
-_DECISIVE = 10.0
 # Another optimum is reported where its odds are better than 1 to 20, and it is this many standard errors away.
 _AMBIGUOUS, _APART = 6.0, 3.0
 # Rounding swamps the misfit of a prior mean whose output is this many times the measured one.
@@ -56,7 +57,7 @@ class Trust(NamedTuple):
 
 class _Candidate(NamedTuple):
     tuned: JointSolution
-    entries: list[Entry]
+    entries: list[Scored]
     # The physical coordinates of all optima that were about as good.
     optima: list[Array]
 
@@ -65,37 +66,39 @@ class _Candidate(NamedTuple):
         return sum(entry.score for entry in self.entries)
 
 
-class GreyJudge:
+class GreyMethod:
     """Tunes the physical parameters on all outputs together. After a call, `estimates` describes them."""
 
-    def __init__(self, task: Task, box: SampledGreyBox, trust: Trust) -> None:
-        self.task, self.box, self.trust, self.free = task, box, trust, len(box.grey.free)
+    def __init__(self, settings: Settings, box: SampledGreyBox, trust: Trust, least: int) -> None:
+        self.settings, self.box, self.trust, self.free = settings, box, trust, len(box.grey.free)
         self._candidates: dict[str, _Candidate] = {}
-        self._priors: list[Prior] = []
+        self.least = least
 
-    def __call__(self, pilots: Sequence[Fit]) -> list[Verdict]:
-        box, use, candidates, fits = self.box, self.trust.use, {}, False
-        given = self._candidates[self._source].tuned.x[: self.free] if self._candidates else box.grey.start
-        starts = [matched_start(box, pilots, self.task.lead), given] if self.free and box.is_stable else [given]
-        around, weighs_all = partial(self._response_prior, pilots), use == "auto" and self.trust.strength is None
-        if use != "poles" and box.is_stable and self._is_in_scale(pilots, starts[0]):
-            candidates["response"] = self._tuned(pilots, partial(around, "response"), starts, probe=True)
+    def __call__(self, outputs: Sequence[Output]) -> list[Estimate]:
+        robust = [RobustFit(output, least=self.least) for output in outputs]
+        fits = [own.fit for own in robust]
+        box, use, candidates, is_right = self.box, self.trust.use, {}, False
+        given = box.grey.start
+        starts = [matched_start(box, fits, self.settings.lead), given] if self.free and box.is_stable else [given]
+        around, weighs_all = partial(self._response_prior, fits), use == "auto" and self.trust.strength is None
+        if use != "poles" and box.is_stable and self._is_in_scale(fits, starts[0]):
+            candidates["response"] = self._tuned(fits, partial(around, "response"), starts, probe=True)
             reached = candidates["response"].tuned
             starts = [reached.x[: self.free], given]
-            fits = not self.free or reached.loss < sum(pilot.solution.loss for pilot in pilots) + _AMBIGUOUS
+            is_right = not self.free or reached.loss < sum(fit.solution.loss for fit in fits) + _AMBIGUOUS
             # A tuned deviation follows some of the noise, so none at all competes as a candidate of its own.
             if weighs_all:
-                candidates["exact"] = self._tuned(pilots, partial(around, "exact"), starts)
+                candidates["exact"] = self._tuned(fits, partial(around, "exact"), starts)
         if weighs_all and box.is_stable and not self.free:
-            candidates["scaled"] = self._tuned(pilots, partial(around, "scaled"), starts)
+            candidates["scaled"] = self._tuned(fits, partial(around, "scaled"), starts)
         if use != "response" and max(map(len, box.start_poles.values())) <= HIGHEST_ORDER:
-            candidates["poles"] = self._tuned(pilots, self._pole_prior, starts, 1 if fits else 2, probe=not fits)
+            candidates["poles"] = self._tuned(fits, self._pole_prior, starts, 1 if is_right else 2, probe=not is_right)
         if not candidates.keys() & {"response", "poles"}:
             raise ValueError(
                 f"The physical model's output is over {_OUT_OF_SCALE:g} times the measured one. Check its units."
             )
         self._candidates = candidates
-        return [self._verdict(output, pilot) for output, pilot in enumerate(pilots)]
+        return [finish(own, self._choice(own.output, own.fit)) for own in robust]
 
     def estimates(self) -> dict[str, Any]:
         """Return the parameters, their standard errors, and the names of those that the data cannot determine."""
@@ -137,28 +140,24 @@ class GreyJudge:
 
     @property
     def _source(self) -> str:
-        """The candidate whose parameters are reported."""
-        handicaps = {name: extra for name, extra in (("response", 0), ("poles", _DECISIVE)) if name in self._candidates}
+        """The candidate whose parameters are reported. Poles alone must beat the whole response decisively."""
+        handicaps = {name: extra for name, extra in (("response", 0), ("poles", DECISIVE)) if name in self._candidates}
         return min(handicaps, key=lambda name: self._candidates[name].score + handicaps[name])
 
-    def _verdict(self, output: int, pilot: Fit) -> Verdict:
-        entries = [(name, candidate.entries[output]) for name, candidate in self._candidates.items()]
+    def _choice(self, output: Output, fit: Fit) -> Choice:
+        entries = [(name, candidate.entries[output.index]) for name, candidate in self._candidates.items()]
         if self.trust.use == "auto":
-            # A later pilot may itself have a physical prior.
-            rivals = black_boxes(self.task, pilot)[any(pilot.priors[0] is prior for prior in self._priors) :]
-            entries += [("black box", entry) for entry in rivals]
-        verdict, trust = weighed(self.task, [entry for _, entry in entries]), defaultdict[str, float](float)
-        for (name, _), row in zip(entries, verdict.details["candidates"], strict=True):
+            entries += [("black box", entry) for entry in black_boxes(output, fit)]
+        choice, trust = weigh(output, [entry for _, entry in entries]), defaultdict[str, float](float)
+        for (name, _), row in zip(entries, choice.details["candidates"], strict=True):
             trust["response" if name == "exact" else name] += row["weight"]
             row["prior"] = row["prior"] if name == "black box" else name
-        details = {"trust": trust, "departure": self._departure(output, pilot, verdict.theta)} | verdict.details
-        # Without noise the pilot is exact, and no prior has anything to add.
-        parts = [Part(pilot.solution)] if pilot.at_rounding_level else verdict.parts
-        return Verdict(parts, details, may_retune=False)
+        details = {"trust": trust, "departure": self._departure(output.index, fit, choice.theta)} | choice.details
+        return choice._replace(details=details, may_retune=False)
 
-    def _response_prior(self, pilots: Sequence[Fit], kind: str, output: int, source: int) -> Prior:
-        design, (_, _, strength, decay) = pilots[output].design, self.trust
-        place = self.box, (output, source), max(design.lags[source].start - self.task.lead, 0)
+    def _response_prior(self, fits: Sequence[Fit], kind: str, output: int, source: int) -> Prior:
+        design, (_, _, strength, decay) = fits[output].design, self.trust
+        place = self.box, (output, source), max(design.lags[source].start - self.settings.lead, 0)
         if kind == "exact":
             return GreyResponse(*place, NoDeviation())
         if kind == "scaled":
@@ -172,7 +171,7 @@ class GreyJudge:
 
     def _tuned(
         self,
-        pilots: Sequence[Fit],
+        fits: Sequence[Fit],
         prior_of: Callable[[int, int], Prior],
         starts: Sequence[Array],
         tries: int = 1,
@@ -183,16 +182,15 @@ class GreyJudge:
         `probe` also looks for a second optimum beside the best.
         """
         regressions = []
-        for i, pilot in enumerate(pilots):
-            priors = [placed(prior_of(i, j), lead) for j, lead in enumerate(pilot.design.leads)]
-            self._priors += priors
-            regressions.append(Regression(pilot.solution.regression.statistics, pilot.design.blocks(priors)))
+        for i, fit in enumerate(fits):
+            priors = [placed(prior_of(i, j), lead) for j, lead in enumerate(fit.design.leads)]
+            regressions.append(Regression(fit.solution.regression.statistics, fit.design.blocks(priors)))
         joint = Joint(regressions, PHYSICAL, self.free)
         points = list(islice(filter(None, (joint(np.append(x, joint.start[self.free :])) for x in starts)), tries))
         if not points:
             raise ValueError("The data cannot determine the taps under this physical model. Use a longer record.")
         ends = [_descend(point, self.free) for point in points]
-        best, criterion = min(ends, key=lambda point: point.loss), self.task.criterion
+        best, criterion = min(ends, key=lambda point: point.loss), self.settings.criterion
         # The user's function need not exist as far out as these probes.
         failure = self.box.failure
         for point in _along_the_valley(best, self.free) if probe and self.free else ():
@@ -204,32 +202,32 @@ class GreyJudge:
             best = cross_validate(joint, best, lambda point: point.score(criterion), joint.lower, joint.upper)
         tuned = joint.lower < joint.upper
         deviations, charge = laplace(best.derivatives()[1], tuned)
-        charge = (charge if criterion == "ml" else 2 * tuned.sum()) / len(pilots)
+        charge = (charge if criterion == "ml" else 2 * tuned.sum()) / len(fits)
         pairs = zip(best.solutions, joint.places, strict=True)
-        entries = [Entry(s, score(s, criterion) + charge, deviations[places]) for s, places in pairs]
+        entries = [Scored(s, score(s, criterion) + charge, deviations[places]) for s, places in pairs]
         return _Candidate(best, entries, [end.x[: self.free] for end in ends if end.loss < least + _AMBIGUOUS])
 
-    def _is_in_scale(self, pilots: Sequence[Fit], x: Array) -> bool:
-        measured = [math.sqrt(pilot.solution.regression.products[-1, -1]) for pilot in pilots]
-        modelled = [self._distance(output, pilot, x, 0.0) for output, pilot in enumerate(pilots)]
+    def _is_in_scale(self, fits: Sequence[Fit], x: Array) -> bool:
+        measured = [math.sqrt(fit.solution.regression.products[-1, -1]) for fit in fits]
+        modelled = [self._distance(output, fit, x, 0.0) for output, fit in enumerate(fits)]
         return bool(np.all(modelled <= _OUT_OF_SCALE * np.array(measured)))
 
-    def _departure(self, output: int, pilot: Fit, theta: Array) -> float:
+    def _departure(self, output: int, fit: Fit, theta: Array) -> float:
         """Return how far the estimate's output lies from the physical model's, relative to its own size."""
-        x, taps = self._candidates[self._source].tuned.x[: self.free], theta[: pilot.design.tap_count]
-        return self._distance(output, pilot, x, taps) / (_output_norm(pilot, taps) + 1e-150)
+        x, taps = self._candidates[self._source].tuned.x[: self.free], theta[: fit.design.tap_count]
+        return self._distance(output, fit, x, taps) / (_output_norm(fit, taps) + 1e-150)
 
-    def _distance(self, output: int, pilot: Fit, x: Array, taps: Array | float) -> float:
+    def _distance(self, output: int, fit: Fit, x: Array, taps: Array | float) -> float:
         """Return the distance between the outputs of `taps` and of the physical model at `x`."""
         try:
-            pulses = self.box.response(x, pilot.n)
+            pulses = self.box.response(x, fit.n)
         except np.linalg.LinAlgError:
             return math.inf
-        return _output_norm(pilot, stacked_taps(pulses[output], pilot, self.task.lead) - taps)
+        return _output_norm(fit, stacked_taps(pulses[output], fit, self.settings.lead) - taps)
 
 
-def _output_norm(pilot: Fit, taps: Array) -> float:
-    size, gram = float(np.abs(taps).max()) or 1.0, pilot.solution.regression.gram[: len(taps), : len(taps)]
+def _output_norm(fit: Fit, taps: Array) -> float:
+    size, gram = float(np.abs(taps).max()) or 1.0, fit.solution.regression.gram[: len(taps), : len(taps)]
     return size * math.sqrt(max(float((taps / size) @ gram @ (taps / size)), 0.0))
 
 

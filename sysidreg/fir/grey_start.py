@@ -1,4 +1,4 @@
-"""A start for a gray box's parameters, from matching its response to the taps of pilot fits."""
+"""A start for a gray box's parameters, from matching its response to the taps of initial fits."""
 
 import math
 from collections.abc import Sequence
@@ -17,22 +17,22 @@ _CLEARLY_BETTER, _RATIO = 10.0, 0.8
 _PULL = 0.3
 
 
-def stacked_taps(pulses: Array, pilot: Fit, lead: int) -> Array:
-    """Lay out one output's pulse responses (..., nu, lags from 0) like the taps of its pilot, (..., taps)."""
+def stacked_taps(pulses: Array, fit: Fit, lead: int) -> Array:
+    """Lay out one output's pulse responses (..., nu, lags from 0) like the taps of its fit, (..., taps)."""
     padded = np.concatenate([np.zeros((*pulses.shape[:-1], lead)), pulses], axis=-1)
-    return np.concatenate([padded[..., j, span.start : span.stop] for j, span in enumerate(pilot.design.lags)], axis=-1)
+    return np.concatenate([padded[..., j, span.start : span.stop] for j, span in enumerate(fit.design.lags)], axis=-1)
 
 
-def matched_start(box: SampledGreyBox, pilots: Sequence[Fit], lead: int) -> Array:
-    """Return the coordinates whose response is closest to the pilots'.
+def matched_start(box: SampledGreyBox, fits: Sequence[Fit], lead: int) -> Array:
+    """Return the coordinates whose response is closest to the initial fits'.
 
     The match runs over ever longer windows, which draws a mistuned resonance into place. If more is left than
     noise explains, it is repeated from the best of points scattered around the user's values.
     """
-    grey, longest = box.grey, max(pilot.n for pilot in pilots)
-    delay = max(lead, *(span.start for pilot in pilots for span in pilot.design.lags))
+    grey, longest = box.grey, max(fit.n for fit in fits)
+    delay = max(lead, *(span.start for fit in fits for span in fit.design.lags))
     windows = np.geomspace(min(delay + 4 * len(grey.free) + 4, longest), longest, 4).astype(int)
-    matches = [_Match(box, pilots, lead, window) for window in np.unique(windows)]
+    matches = [_Match(box, fits, lead, window) for window in np.unique(windows)]
     whole = matches[-1]
 
     def refined(x: Array, by_shape: bool) -> Array:
@@ -41,7 +41,7 @@ def matched_start(box: SampledGreyBox, pilots: Sequence[Fit], lead: int) -> Arra
         return x
 
     best = refined(grey.start, by_shape=False)
-    explained = _CLEARLY_BETTER + 2 * sum(pilot.solution.effective_parameters for pilot in pilots)
+    explained = _CLEARLY_BETTER + 2 * sum(fit.solution.effective_parameters for fit in fits)
     if whole.misfit(best) < explained + 1e-6 * whole.target @ whole.target:
         return best
     # A fixed scatter, so that results repeat. The user's function need not exist that far out.
@@ -59,10 +59,10 @@ def matched_start(box: SampledGreyBox, pilots: Sequence[Fit], lead: int) -> Arra
 class _Match:
     """The taps before lag `window`, in coordinates where a squared distance adds to the chi-square of the fit."""
 
-    def __init__(self, box: SampledGreyBox, pilots: Sequence[Fit], lead: int, window: int) -> None:
-        self.box, self.pilots, self.lead, self.n = box, pilots, lead, max(pilot.n for pilot in pilots)
-        self.weights = [_window_weights(pilot, window) for pilot in pilots]
-        taps = [pilot.solution.theta[: pilot.design.tap_count] for pilot in pilots]
+    def __init__(self, box: SampledGreyBox, fits: Sequence[Fit], lead: int, window: int) -> None:
+        self.box, self.fits, self.lead, self.n = box, fits, lead, max(fit.n for fit in fits)
+        self.weights = [_window_weights(fit, window) for fit in fits]
+        taps = [fit.solution.theta[: fit.design.tap_count] for fit in fits]
         self.target = np.concatenate([w @ theta for w, theta in zip(self.weights, taps, strict=True)])
         self.size = float(np.linalg.norm(self.target)) + 1e-100
 
@@ -100,8 +100,8 @@ class _Match:
             return start
 
     def _weighted(self, pulses: Array) -> Array:
-        parts = zip(np.moveaxis(pulses, -3, 0), self.pilots, self.weights, strict=True)
-        return np.concatenate([stacked_taps(own, pilot, self.lead) @ w.T for own, pilot, w in parts], axis=-1)
+        parts = zip(np.moveaxis(pulses, -3, 0), self.fits, self.weights, strict=True)
+        return np.concatenate([stacked_taps(own, fit, self.lead) @ w.T for own, fit, w in parts], axis=-1)
 
     def _residual(self, x: Array, by_shape: bool) -> Array:
         """`by_shape` compares directions and the logarithms of sizes, which bridges a gain that is decades off."""
@@ -123,10 +123,10 @@ class _Match:
         return self.size / size * np.vstack([slopes.T - np.outer(response / size, along), along])
 
 
-def _window_weights(pilot: Fit, window: int) -> Array:
+def _window_weights(fit: Fit, window: int) -> Array:
     """Return W such that |W d|^2 is what a change d in the taps before lag `window` adds to the chi-square."""
-    inside = np.flatnonzero(np.concatenate(pilot.design.lags) < window)
-    factor = square_root(pilot.solution.regression.gram[np.ix_(inside, inside)] / pilot.solution.noise_variance)
-    weights = np.zeros((factor.shape[1], pilot.design.tap_count))
+    inside = np.flatnonzero(np.concatenate(fit.design.lags) < window)
+    factor = square_root(fit.solution.regression.gram[np.ix_(inside, inside)] / fit.solution.noise_variance)
+    weights = np.zeros((factor.shape[1], fit.design.tap_count))
     weights[:, inside] = factor.T
     return weights

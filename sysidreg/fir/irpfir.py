@@ -21,15 +21,15 @@ from ..priors.greybox import HIGHEST_ORDER, ON_CIRCLE, SampledGreyBox
 from ..priors.idgrey import idgrey
 from ..priors.irp_matrices import FORMS, WEIGHTINGS
 from ..priors.poles import GivenPoles, Poles, TunedPoles
-from ..regression.contest import MOST_DENSE_TAPS, RANK, Contest, Entry, affordable_orders, entered, tuned_irp
 from ..regression.disturbance import Fit
 from ..regression.solver import Solution
 from ..regression.tuning import tune
-from .estimation import each_output, estimate_fir
-from .grey_prior import USES, GreyJudge, Trust
+from .estimation import estimate_fir, on_the_taps
+from .grey_prior import USES, GreyMethod, Trust
 from .model import FIR
-from .settings import Task
-from .verdict import Verdict, weighed
+from .output import Output
+from .selection import MOST_DENSE_TAPS, RANK, Choice, Scored, affordable_orders, scored, tune_order, tune_priors, weigh
+from .settings import Settings
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8)
 # A model's attributes, and the integrators that its prior was prepared for.
@@ -115,26 +115,26 @@ class irpfir(FIR):
             raise ValueError("use= says what to take from a physical model, but the prior is none.")
         if penalised and not tunes_poles:
             raise ValueError("selection='penalty' tunes its own poles. Leave prior= out, or give an order.")
-        for name in options.keys() - inspect.signature(Task).parameters.keys():
+        for name in options.keys() - inspect.signature(Settings).parameters.keys():
             raise TypeError(f"irpfir has no option {name!r}." + " Kernels belong to firreg." * (name == "kernel"))
         options.setdefault("criterion", "gcv" if penalised else "ml")
-        task = Task(data, n, nk, **options)
-        settings: dict[str, Any] = {"weighting": weighting, "strength": strength, "decay": decay, "growth": growth}
-        make: Callable[[Poles], Prior] = partial(IRP, rank=RANK, **settings)
+        settings = Settings(data, n, nk, **options)
+        shape: dict[str, Any] = {"weighting": weighting, "strength": strength, "decay": decay, "growth": growth}
+        make: Callable[[Poles], Prior] = partial(IRP, rank=RANK, **shape)
         if form != "proper":
-            make = partial(IRPPenalty, form=form, pole_penalty=len(data) * penalised, **settings)
+            make = partial(IRPPenalty, form=form, pole_penalty=len(data) * penalised, **shape)
         # Bad settings raise here, before any work.
         make(GivenPoles([0.5])).hyperparameters(100, 1.0)
         if tunes_poles:
             asked = orders if prior is None else prior
             listed = None if asked is None else _checked_orders(asked)
-            fields = _with_tuned_poles(task, partial(_tuned_prior, make, not unstable), listed)
+            fields = _with_tuned_poles(settings, partial(_tuned_prior, make, not unstable), listed)
         elif grey is None:
             fit = partial(_with_given_poles, _checked_poles(prior, unstable), make)
-            fields = _with_checked_integrators(task, fit, options.get("integrators"))
+            fields = _with_checked_integrators(settings, fit, options.get("integrators"))
         else:
             fit = partial(_with_physics, grey, unstable, Trust(use, make, strength, decay))
-            fields = _with_checked_integrators(task, fit, options.get("integrators"))
+            fields = _with_checked_integrators(settings, fit, options.get("integrators"))
         self._assign(**fields)
 
     @property
@@ -156,19 +156,19 @@ class irpfir(FIR):
 
 
 def _with_checked_integrators(
-    task: Task, fit: Callable[[Task, int | None], _Fitted], given: int | None
+    settings: Settings, fit: Callable[[Settings, int | None], _Fitted], given: int | None
 ) -> dict[str, Any]:
     """Let a prior's poles at 1 set the integrators, unless the user did or the data contradict them."""
     if given is not None:
-        return fit(task, task.integrators)[0]
+        return fit(settings, settings.integrators)[0]
     with held_warnings() as messages:
-        fields, assumed = fit(task, None)
+        fields, assumed = fit(settings, None)
     found = fields["integrators"]
     if assumed and _settles(fields):
         found, messages = found - 1, []
     if found != assumed:
         with held_warnings() as later:
-            fields = fit(task.integrating(found), found)[0]
+            fields = fit(settings.integrating(found), found)[0]
         change = f"The prior has {assumed} poles at 1, but the data call for integrators={found}, which the model has."
         messages = [change, *later]
     for message in messages:
@@ -184,67 +184,66 @@ def _settles(fields: dict[str, Any]) -> bool:
     return not believed and bool(np.all((gain < 4 * error) & (gain < 0.5 * peak) | (gain < 1e-3 * peak)))
 
 
-def _with_physics(grey: idgrey, unstable: bool, trust: Trust, task: Task, integrators: int | None) -> _Fitted:
-    box = SampledGreyBox(grey, task.data, unstable, integrators)
+def _with_physics(grey: idgrey, unstable: bool, trust: Trust, settings: Settings, integrators: int | None) -> _Fitted:
+    box = SampledGreyBox(grey, settings.data, unstable, integrators)
     order = max(map(len, box.start_poles.values()))
     if trust.use == "response" and not box.is_stable:
         raise ValueError("An unstable response cannot be a prior mean. Pass use='poles'.")
     if order > HIGHEST_ORDER and (trust.use == "poles" or not box.is_stable):
         raise ValueError(f"The physical model has {order} poles, past the limit of {HIGHEST_ORDER}. Reduce its order.")
-    task = task.integrating(box.integrators) if box.integrators else task
-    judge = GreyJudge(task, box, trust)
-    settled = min(settling_samples(np.array([box.radius]), 1e-3) or 0, MOST_DENSE_TAPS // task.data.nu)
+    settings = settings.integrating(box.integrators) if box.integrators else settings
+    settled = min(settling_samples(np.array([box.radius]), 1e-3) or 0, MOST_DENSE_TAPS // settings.data.nu)
     least = max(settled, order + 2 * min(order, HIGHEST_ORDER))
-    fields = estimate_fir(task, "irpfir", judge=judge, least=task.delay + least)
+    method = GreyMethod(settings, box, trust, settings.delay + least)
+    fields = estimate_fir(settings, "irpfir", method)
     if grey.parameters:
-        fields["report"] = Report(fields["report"], **judge.estimates())
+        fields["report"] = Report(fields["report"], **method.estimates())
     return fields, box.integrators
 
 
-def _with_given_poles(poles: Array, make: Callable[[Poles], Prior], task: Task, integrators: int | None) -> _Fitted:
+def _with_given_poles(
+    poles: Array, make: Callable[[Poles], Prior], settings: Settings, integrators: int | None
+) -> _Fitted:
     at_one = np.flatnonzero(np.abs(poles - 1) < ON_CIRCLE)[:integrators]
-    task = task.integrating(len(at_one)) if integrators is None and len(at_one) else task
-    judge = each_output(partial(_keep_poles, task, make(GivenPoles(np.delete(poles, at_one)))))
-    return estimate_fir(task, "irpfir", judge=judge, least=task.delay + 3 * len(poles)), task.integrators
+    settings = settings.integrating(len(at_one)) if integrators is None and len(at_one) else settings
+    choose = partial(_keep_poles, make(GivenPoles(np.delete(poles, at_one))))
+    method = on_the_taps(choose, least=settings.delay + 3 * len(poles))
+    return estimate_fir(settings, "irpfir", method), settings.integrators
 
 
-def _with_tuned_poles(task: Task, make: Callable[[Array], Prior], orders: list[int] | None) -> dict[str, Any]:
+def _with_tuned_poles(settings: Settings, make: Callable[[Array], Prior], orders: list[int] | None) -> dict[str, Any]:
     highest = max(orders or [0])
-    if task.n is not None and highest >= task.n - task.delay:
-        raise ValueError(f"A prior of order {highest} needs more than {task.n - task.delay} taps. Raise n.")
-    judge = each_output(partial(_select_order, task, make, orders))
-    return estimate_fir(task, "irpfir", judge=judge, least=task.delay + 3 * highest)
+    if settings.n is not None and highest >= settings.n - settings.delay:
+        raise ValueError(f"A prior of order {highest} needs more than {settings.n - settings.delay} taps. Raise n.")
+    method = on_the_taps(partial(_select_order, make, orders), least=settings.delay + 3 * highest)
+    return estimate_fir(settings, "irpfir", method)
 
 
 def _tuned_prior(make: Callable[[Poles], Prior], stable: bool, poles: Array) -> Prior:
     return make(TunedPoles(poles, stable))
 
 
-def _select_order(task: Task, make: Callable[[Array], Prior], orders: list[int] | None, pilot: Fit) -> Verdict:
-    contest = Contest(pilot, task.criterion, thorough=True)
-    contest.find_delays(tuned_irp)
-    contest.enter_orders(make, orders or affordable_orders(pilot.design, _ORDERS) or [1])
-    entries = contest.entries
+def _select_order(make: Callable[[Array], Prior], orders: list[int] | None, output: Output, fit: Fit) -> Choice:
+    orders = orders or affordable_orders(fit.design, _ORDERS) or [1]
+    entries = [tune_order(output, fit, make, order) for order in orders]
     # A higher order can win only because its search found a better weighting, so the next lower one tries that.
     for index in reversed(range(1, len(entries))):
-        if entries[index] is contest.best:
-            again = _with_weighting_of(entries[index].solution, entries[index - 1].solution, task.criterion)
+        if entries[index] is min(entries, key=lambda entry: entry.score):
+            again = _with_weighting_of(entries[index].solution, entries[index - 1].solution, output.settings.criterion)
             entries[index - 1] = min(entries[index - 1], again, key=lambda entry: entry.score)
-    return weighed(task, entries, average=False)
+    return weigh(output, entries, average=False)
 
 
-def _with_weighting_of(source: Solution, solution: Solution, criterion: str) -> Entry:
+def _with_weighting_of(source: Solution, solution: Solution, criterion: str) -> Scored:
     """Tune `solution` again, from its own poles and the other hyperparameters of `source`."""
     own, given = ([not h.name.startswith("pole") for h in s.regression.hyperparameters] for s in (solution, source))
     start = solution.x.copy()
     start[own] = source.x[given]
-    return entered(tune(solution.regression, criterion, start), criterion)
+    return scored(tune(solution.regression, criterion, start), criterion)
 
 
-def _keep_poles(task: Task, prior: Prior, pilot: Fit) -> Verdict:
-    contest = Contest(pilot, task.criterion)
-    contest.find_delays(lambda _: prior)
-    return weighed(task, [contest.enter([prior] * task.data.nu)])
+def _keep_poles(prior: Prior, output: Output, fit: Fit) -> Choice:
+    return weigh(output, [tune_priors(output, fit, [prior] * output.record.nu)])
 
 
 def _as_grey_box(prior: Any) -> idgrey | None:

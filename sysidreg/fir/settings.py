@@ -1,26 +1,25 @@
 """The arguments that every FIR estimator takes, checked, and the regressions that they call for."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from ..checks import Array, flag, one_of, whole_number, whole_numbers
-from ..data.record import iddata
+from ..checks import flag, one_of, whole_number, whole_numbers
+from ..data.past import longest_span
+from ..data.record import iddata, merge
 from ..data.suitability import require_informative
 from ..regression.constraints import channel_constraints
-from ..regression.design import Design, Experiment
-from ..regression.estimate import NOISE_MODELS
 from ..regression.robust import LOSSES
 from ..regression.tuning import CRITERIA
 
 # Time grows with the cube of the taps of all inputs together, and memory with their square.
 MOST_TAPS = 10_000
 MOST_INTEGRATORS = 2
+NOISE_MODELS = ("auto", "white", "coloured")
 
 
-class Task:
+class Settings:
     """A record, with the settings that `firreg` documents.
 
     Negative lags are handled by delaying the output: `n` and `nk` count from lag ``-lead`` on.
@@ -55,7 +54,7 @@ class Task:
         # A known gain, a given length or negative lags each say that the user does not expect an integrator.
         constrained = any(constraint.is_set for row in self.constraints for constraint in row)
         self.may_integrate = integrators is None and n is None and not constrained and not self.lead
-        self.longest = max(len(part) + part.history for part in data.experiments)
+        self.longest = longest_span(data)
         self._check()
         if self.noise == "auto" and (self.lead or self.loss in ("l1", "vapnik")):
             self.noise = "white"
@@ -66,36 +65,39 @@ class Task:
         return max(*self.nk, self.lead)
 
     def integrating(self, integrators: int) -> Self:
-        """Return this task with the question of integrators settled."""
-        task = copy.copy(self)
-        task.integrators, task.may_integrate = integrators, False
-        task._check()
-        return task
+        """Return this settings with the question of integrators settled."""
+        settings = copy.copy(self)
+        settings.integrators, settings.may_integrate = integrators, False
+        settings._check()
+        return settings
 
-    def design(self, output: int, n: int, nk: Sequence[int], outputs: Sequence[Array] | None = None) -> Design:
-        """Return the regression of one output on n taps. `outputs` stand in for the measured ones."""
-        experiments = [self._experiment(part, output, n) for part in self.data.experiments if self._fits(part)]
-        if outputs is not None:
-            experiments = [experiment._replace(y=y) for experiment, y in zip(experiments, outputs, strict=True)]
-        return Design(experiments, [range(delay, n) for delay in nk], self.offset, self.lead)
+    @property
+    def most_taps(self) -> int:
+        """The longest response to look for. Poles may carry it on for a few lengths of the record."""
+        return max(min(4 * self.longest, self.delay + MOST_TAPS // max(self.data.nu, 2)), self.n or 0, self.delay + 2)
+
+    @property
+    def has_plain_options(self) -> bool:
+        """Whether rational candidates can serve all options. The others need a regression on the taps."""
+        return self.criterion == "ml" and self.loss == "squared" and self.noise != "white" and not self.lead
+
+    def record(self, output: int) -> iddata:
+        """Return one output as the taps explain it: differenced for the integrators, and delayed by `lead`."""
+        parts = [part[:, output] for part in self.data.experiments if self._fits(part)]
+        return merge(*map(self._transformed, parts)) if self.integrators or self.lead else merge(*parts)
 
     def first_samples(self) -> list[tuple[int, int]]:
-        """Return for each experiment of a design its number in the data, and the sample of its first row."""
+        """Return for each experiment of a `record` its number in the data, and the sample of its first row."""
         parts = enumerate(self.data.experiments)
         return [(number, max(self.integrators - part.history, 0)) for number, part in parts if self._fits(part)]
 
     def _fits(self, part: iddata) -> bool:
         return len(part) > self.lead + self.integrators
 
-    def _experiment(self, part: iddata, output: int, n: int) -> Experiment:
-        y, lost = part.y[:, output], max(self.integrators - part.history, 0)
-        if self.integrators:
-            y = np.diff(part.with_history().y[part.history + lost - self.integrators :, output], self.integrators)
-        shift = lost + self.lead
-        before = np.concatenate([part.inputs_before(n), part.u[:shift]])
-        return Experiment(
-            y[: len(y) - self.lead], part.u[shift:], before, part.history + shift if part.past is None else n
-        )
+    def _transformed(self, part: iddata) -> iddata:
+        differences = np.diff(part.with_history().y, self.integrators, axis=0)
+        y = np.pad(differences[: len(differences) - self.lead], ((self.integrators + self.lead, 0), (0, 0)), "edge")
+        return part._replace(_y=y, _start=max(part.history, self.integrators) + self.lead)
 
     def _check(self) -> None:
         taps, shown = self.n or self.delay, max(self.nk) - self.lead

@@ -17,17 +17,18 @@ from ..models.base import labels_of
 from ..models.linear import LinearModel, as_linear
 from ..models.responses import TimeResponse
 from ..priors import Prior, Unpenalised, as_priors
-from ..regression.design import WHITE, Design, Disturbance, Experiment
-from ..regression.disturbance import fit_afresh
+from ..regression.design import Design, Disturbance, Experiment
 from ..regression.measured import MeasuredDesign, with_gaps
+from ..regression.noise import WHITE
 from ..regression.sign_perturbed import SignPerturbedSums
 from ..regression.solver import Block, Regression
 from ..regression.tuning import solve
 from ..threads import single_blas_thread
 from .firreg import firreg
 from .model import FIR
-from .robust import RobustOutput
-from .settings import Task
+from .output import Output
+from .robust import RobustFit
+from .settings import Settings
 
 # So many of the sums decide, which keeps the region from hanging on a single draw of signs.
 _NEEDED = 5
@@ -109,19 +110,19 @@ class sps(Frozen):
         sums, blocks = math.ceil(_NEEDED / (1 - confidence) - 1e-9), whole_number(blocks, "blocks", _LEAST_BLOCKS)
         nk, priors = whole_numbers(nk, "nk", require_iddata(data).nu), as_priors(kernel, data.nu)
         tunable = any(h.lower < h.upper for prior in priors for h in prior.hyperparameters(n or 100, 1.0))
-        pilot, data = _parted(data, tuning) if tunable or n is None else (data, data)
+        tuner, data = _parted(data, tuning) if tunable or n is None else (data, data)
         try:
-            n = firreg(pilot, nk=nk, kernel="TC", offset=offset, integrators=0, loss="huber").n if n is None else n
-            pilot_task = Task(pilot, n, nk, offset=offset, loss="huber")
+            n = firreg(tuner, nk=nk, kernel="TC", offset=offset, integrators=0, loss="huber").n if n is None else n
+            tuning_settings = Settings(tuner, n, nk, offset=offset, noise="white", loss="huber")
         except ValueError as error:
-            if pilot is not data:
-                error.add_note(f"This concerns the {len(pilot)} samples that tune n and the kernel; see tuning=.")
+            if tuner is not data:
+                error.add_note(f"This concerns the {len(tuner)} samples that tune n and the kernel; see tuning=.")
             raise
-        task, rng, regions = Task(data, n, nk, offset=offset), np.random.default_rng(seed), []
+        settings, rng, regions = Settings(data, n, nk, offset=offset), np.random.default_rng(seed), []
         for output in range(data.ny):
-            design = _with_full_history(with_gaps(task.design(output, n, nk), data, output))
+            design = _with_full_history(with_gaps(Output(settings, output).design(n), data, output))
             edges = _block_edges(design, blocks)
-            x = _tuned(pilot_task, output, n, priors) if tunable else None
+            x = _tuned(tuning_settings, output, priors) if tunable else None
             negated = rng.integers(2, size=(sums - 1, sum(len(own) - 1 for own in edges))).astype(float)
             regions.append((design, _perturbed_sums(design, priors, x, edges, negated)))
         self._assign(confidence=1 - _NEEDED / sums, samples=design.count, _regions=tuple(regions))
@@ -206,10 +207,9 @@ def _parted(data: iddata, tuning: float | iddata) -> tuple[iddata, iddata]:
     return refilled(tuning), data
 
 
-def _tuned(task: Task, output: int, n: int, priors: Sequence[Prior]) -> Array:
+def _tuned(settings: Settings, output: int, priors: Sequence[Prior]) -> Array:
     """Tune robustly. An outlier would make the prior so strong that the region stretched to zero."""
-    robust = RobustOutput(task, output)
-    return robust.pilot(lambda: fit_afresh(task.design(output, n, task.nk, robust.tamed), priors, False)).solution.x
+    return RobustFit(Output(settings, output), priors).fit.solution.x
 
 
 def _pulse_like(system: LinearModel, model: FIR) -> Array:

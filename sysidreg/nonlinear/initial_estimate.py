@@ -14,10 +14,11 @@ from ..checks import Array, whole_number
 from ..data.past import longest_span
 from ..data.record import iddata
 from ..priors import TC, Unpenalised
+from ..regression.noise import redundancy
 from ..regression.solver import Block, Regression, Solution
 from ..regression.statistics import Statistics, lagged_products
 from ..regression.tuning import tune
-from .samples import Samples, filtered, mean_levels, redundancy, settling
+from .samples import Samples, filtered, mean_levels, settling
 
 # Time grows with the cube of the taps of all inputs together.
 MOST_TAPS = 2000

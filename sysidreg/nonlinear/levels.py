@@ -12,9 +12,10 @@ import numpy as np
 from ..checks import Array, warn
 from ..data.past import excerpt, guessed_samples, with_past
 from ..data.record import iddata, merge
+from ..regression.noise import redundancy
 from ..threads import single_blas_thread
 from .initial_estimate import linear_start
-from .samples import filtered, redundancy
+from .samples import filtered
 
 _START_SAMPLES = 30_000
 # Between two operating points a curve may differ from the linear model by this multiple of its steepest slope.

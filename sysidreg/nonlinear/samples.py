@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from ..checks import Array
 from ..data.past import known_inputs, past_of
@@ -99,21 +98,6 @@ def settling(taps: Array, data: iddata, share: float) -> int:
     scale = np.concatenate([part.u[:CHUNK] for part in data.experiments]).std(axis=0)
     remaining = (scale @ np.abs(taps))[:, ::-1].cumsum(axis=1)
     return int(np.sum(remaining > share * remaining[:, -1:], axis=1).max())
-
-
-def redundancy(error: Array, output: Array) -> float:
-    """Return how many samples count as one, where an error is coloured in the band of the model's output.
-
-    It is the factor by which the colour raises the variance of an estimate, and 1 for white noise.
-    """
-    pair = np.array([z[:CHUNK] - z[:CHUNK].mean() for z in (error, output)])
-    lags = min(pair.shape[1] // 8, 400) + 1
-    size = fft.next_fast_len(pair.shape[1] + lags, real=True)
-    covariances = fft.irfft(np.abs(fft.rfft(pair, size)) ** 2, size)[:, :lags]
-    if not covariances[:, 0].all():
-        return 1.0
-    products = np.prod(covariances / covariances[:, :1], axis=0)
-    return max(float(2 * products @ np.linspace(1, 0, lags) - 1), 1.0)
 
 
 def aicc(squared_errors: Array, count: int, parameters: float, redundancy: float) -> float:

@@ -98,6 +98,17 @@ class TunedPoles(Poles):
             found.append(Section(np.array([1, values[-1]]), {self.order - 1: np.array([0, slopes[-1]])}))
         return found
 
+    def memory(self, x: Array) -> tuple[float, Array]:
+        """Return about the sum of the time constants of stable poles, in samples, and its gradient."""
+        total, gradient, at = 0.0, np.zeros(len(x)), x.tolist()
+        for i in range(0, self.order, 2):
+            # In these coordinates, one term is large for a slow real pole and the other for a pair that rings.
+            second = at[i + 1] if i + 1 < self.order else 0.0
+            real, ringing = 2 * math.cosh(at[i]) ** 2 * math.exp(-2 * second), math.exp(2 * second)
+            total += real + ringing
+            gradient[i : i + 2] = (2 * real * math.tanh(at[i]), 2 * (ringing - real))[: self.order - i]
+        return total, gradient
+
 
 def pair_up(poles: Any) -> list[Array]:
     """Return real polynomials with these roots: complex pairs, neighbouring real pairs, and a last single one."""
@@ -106,22 +117,26 @@ def pair_up(poles: Any) -> list[Array]:
         raise ValueError(f"Poles must be finite, but they are {poles}.")
     is_real = np.abs(poles.imag) <= 1e-12 * np.abs(poles)
     upper, lower = poles[~is_real & (poles.imag > 0)], poles[~is_real & (poles.imag < 0)]
-    if len(upper) != len(lower) or not np.allclose(np.poly(upper), np.poly(lower.conj())):
+    if len(upper) != len(lower) or any(np.abs(lower.conj() - pole).min() > 1e-6 * abs(pole) for pole in upper):
         raise ValueError(f"Complex poles must come with their conjugates, but they are {poles}.")
     real = np.sort(poles[is_real].real)
     polynomials = [np.array([1, -2 * pole.real, abs(pole) ** 2]) for pole in upper]
-    return polynomials + [np.poly(real[i : i + 2]) for i in range(0, len(real), 2)]
+    polynomials += [np.array([1, -a - b, a * b]) for a, b in zip(real[::2], real[1::2], strict=False)]
+    return polynomials + [np.array([1, -last]) for last in real[len(real) // 2 * 2 :]]
 
 
 class HankelPoles:
-    """The dominant poles of an impulse response, at any order, from the shift structure of its Hankel matrix."""
+    """The dominant poles of an impulse response, at any order, from the shift structure of its Hankel matrix.
+
+    Several responses, as rows, give the poles that they have in common.
+    """
 
     def __init__(self, taps: Array) -> None:
-        columns = spaced_lags(max(len(taps) // 3, 1), 30)
-        rows = np.arange(len(taps) - columns[-1])
-        self._directions, values, _ = np.linalg.svd(taps[rows[:, None] + columns], full_matrices=False)
-        # The order that holds all but a few percent of the response.
-        self.order = max(int(np.sum(values > 0.02 * values[0])), 1)
+        taps = np.atleast_2d(taps)
+        columns = spaced_lags(max(taps.shape[1] // 3, 1), 30)
+        rows = np.arange(taps.shape[1] - columns[-1])
+        hankel = np.hstack([own[rows[:, None] + columns] for own in taps])
+        self._directions = np.linalg.svd(hankel, full_matrices=False)[0]
 
     def __call__(self, order: int) -> Array:
         """Return `order` stable poles."""
@@ -135,7 +150,9 @@ class HankelPoles:
 def spaced_lags(n: int, count: int) -> Array:
     """Return about `count` of the lags below n: all early ones, and later ones ever further apart."""
     lags, dense = np.arange(n), count // 3
+    if not count:
+        return lags[:0]
     if n > count:
-        lags = np.unique(np.append(lags[:dense], np.geomspace(dense, n - 1, count - dense).round().astype(int)))
+        lags = np.unique(np.append(lags[:dense], np.geomspace(dense + 1, n, count - dense).round().astype(int) - 1))
     lags.flags.writeable = False
     return lags

@@ -12,10 +12,12 @@ from scipy.linalg import blas, lapack, toeplitz
 from scipy.signal import lfilter
 
 from ..checks import Array
+from ..data.past import past_of
+from ..data.record import iddata
 from ..data.signals import CHUNK, chunks
 from ..lti.filters import convolve
 from ..priors.base import Factor, Prior, ScaledPrior, Unpenalised
-from .noise import autocovariance
+from .noise import WHITE, autocovariance
 from .solver import Block
 from .statistics import ROUNDING, Statistics, lagged_products, lagged_rows
 
@@ -29,9 +31,20 @@ class Experiment(NamedTuple):
     known: int
 
     @property
-    def rested(self) -> bool:
-        """Whether the inputs are known to have been constant before the first sample."""
-        return bool(self.known >= len(self.before) and np.all(self.before == self.before[0]))
+    def has_known_past(self) -> bool:
+        return self.known >= len(self.before)
+
+    def from_row(self, first: int) -> "Experiment":
+        """Return the rows from `first` on, with the inputs before them as known."""
+        if not first:
+            return self
+        return Experiment(self.y[first:], self.u[first:], np.vstack([self.before, self.u[:first]]), self.known + first)
+
+
+def experiments_of(data: iddata, output: int, reach: int) -> list[Experiment]:
+    """Lay out one output of a record with the `reach` inputs before each experiment."""
+    pairs = ((part, past_of(part, reach)) for part in data.experiments)
+    return [Experiment(part.y[:, output], part.u, past.u, past.known) for part, past in pairs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +64,6 @@ class Disturbance:
     transient: Array | None
     # The Cholesky factors of the first rows' covariance, which experiments of one shape share.
     factors: dict[tuple[int, int, int], tuple[Array, Array]] = field(default_factory=dict, repr=False)
-
-
-WHITE = np.ones(1)
 
 
 class Offsets(ScaledPrior):
@@ -82,16 +92,10 @@ class Design:
         self.tap_count = int(edges[-1])
         self.size = self.tap_count + offset * len(experiments)
         self.count = sum(len(e.y) for e in experiments)
-        # No row sees a known input at this lag or later.
-        self.duration = max(len(e.y) + e.known for e in experiments)
         self.y_centre = offset * sum(e.y.sum() for e in experiments) / self.count
         self.u_centre = offset * np.sum([e.u.sum(axis=0) for e in experiments], axis=0) / self.count
         self.guessed_count = sum(map(self.guessed_rows, experiments))
         self._body: tuple[Array, Array, int] | None = None
-
-    @property
-    def longest(self) -> Experiment:
-        return max(self.experiments, key=lambda experiment: len(experiment.y))
 
     def with_experiments(self, experiments: Sequence[Experiment]) -> "Design":
         """Return the design of other outputs, centred like this one so that its coefficients mean the same."""
@@ -127,11 +131,10 @@ class Design:
             early, total = early + changes[:guessed].sum(axis=0), total + changes.sum(axis=0)
         return max(float(np.max(early / total)), self.guessed_count / self.count)
 
-    @cached_property
-    def y_variance(self) -> float:
-        mean = self.y_centre or sum(e.y.sum() for e in self.experiments) / self.count
-        pieces = (e.y[rows] - mean for e in self.experiments for rows in chunks(0, len(e.y)))
-        return sum(float(piece @ piece) for piece in pieces) / self.count
+    @property
+    def has_enough_history(self) -> bool:
+        """Whether the rows with a full history can carry a first fit alone."""
+        return self.guessed_share < 0.5 and self.count - self.guessed_count > 1.5 * self.size
 
     def statistics(self, disturbance: Disturbance, around: Array | None = None) -> Statistics:
         """Return the whitened statistics; with `around`, those of the residual that these coefficients leave."""

@@ -34,14 +34,15 @@ def minimise(
     tolerance: float = 0.01,
     longest_step: float = 3.0,
     iterations: int = 60,
+    to_beat: float = np.inf,
 ) -> P:
     """Descend from `point` until a step promises less than `tolerance`.
 
     `evaluate` returns None where the loss does not exist. Along a coordinate without curvature, a step is
-    `longest_step` long.
+    `longest_step` long. The search also ends where the steps left, at the present pace, would not reach `to_beat`.
     """
     damping, previous = 0.0, None
-    for _ in range(iterations if np.any(lower < upper) else 0):
+    for left in range(iterations if np.any(lower < upper) else 0, 0, -1):
         x, (gradient, curvature) = point.x, point.derivatives()
         if previous is not None:
             curvature = _secant_corrected(curvature, x - previous[0], gradient - previous[1])
@@ -53,7 +54,7 @@ def minimise(
             extra = np.diag(np.hypot(bend.diagonal(), floor) * (1 + damping + 1e-12) - bend.diagonal())
             step = -np.linalg.solve(bend + extra, slope)
             promise = -0.5 * slope @ step
-            if not promise > tolerance / (1 + damping) or damping > 1e8:
+            if not promise > max(tolerance, (point.loss - to_beat) / left) / (1 + damping) or damping > 1e8:
                 return point
             trial_x = x.copy()
             trial_x[moving] += step * min(1.0, longest_step / np.abs(step).max())

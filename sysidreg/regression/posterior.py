@@ -12,6 +12,10 @@ from .solver import Solution
 
 # The variance of a hyperparameter's coordinate that the data say nothing about.
 VAGUE_VARIANCE = 4.0
+# No candidate is exactly right, so the evidence overstates its case. For the bands, scores count this much less.
+_CAUTION = 2.0
+# A candidate with a smaller weight than this beside the best is not worth a posterior.
+_LEAST_ODDS = 0.02
 
 
 class Posterior(NamedTuple):
@@ -29,20 +33,15 @@ class Posterior(NamedTuple):
         return cls(solution.theta, math.sqrt(variance) * solution.unit_spread, variance, solution.effective_parameters)
 
     @classmethod
-    def mix(cls, parts: Sequence["Posterior"], weights: Array, doubts: Array | None = None) -> "Posterior":
-        """Return the mean and covariance of a mixture, which include the disagreement among its parts.
-
-        `doubts` are other weights for the covariance.
-        """
+    def mix(cls, parts: Sequence["Posterior"], weights: Array, band_weights: Array) -> "Posterior":
+        """Return the mean of a mixture, and a covariance that includes the disagreement among its parts."""
         if len(parts) == 1:
             return parts[0]
         mean = weights @ np.array([part.mean for part in parts])
-        spreads = [np.column_stack([part.spread, part.mean - mean]) for part in parts]
-        stacked = np.hstack(
-            [math.sqrt(weight) * s for weight, s in zip(weights if doubts is None else doubts, spreads, strict=True)]
-        )
+        pairs = [(weight, part) for weight, part in zip(band_weights, parts, strict=True) if weight]
+        stacked = np.hstack([math.sqrt(w) * np.column_stack([part.spread, part.mean - mean]) for w, part in pairs])
         variance, parameters = weights @ np.array([part[2:] for part in parts])
-        return cls(mean, square_root(stacked @ stacked.T), float(variance), float(parameters))
+        return cls(mean, _compressed(stacked), float(variance), float(parameters))
 
 
 class Part(NamedTuple):
@@ -53,7 +52,7 @@ class Part(NamedTuple):
 
     solution: Solution
     weight: float = 1.0
-    doubt: float = 1.0
+    band_weight: float = 1.0
     deviations: Array | None = None
 
     def posterior(self) -> Posterior:
@@ -69,6 +68,13 @@ class Part(NamedTuple):
         )
 
 
+def evidence_weights(scores: Array) -> tuple[Array, Array]:
+    """Return the weights of candidates in a mean and in its bands, from their -2 log evidence."""
+    odds = np.exp((scores.min() - scores) / 2 / np.array([[1.0], [_CAUTION]]))
+    odds[odds < _LEAST_ODDS] = 0
+    return odds[0] / odds[0].sum(), odds[1] / odds[1].sum()
+
+
 def laplace(curvature: Array, tuned: Array) -> tuple[Array, float]:
     """Return a factor of the covariance of tuned hyperparameters, and what tuning them costs in -2 log evidence.
 
@@ -79,6 +85,15 @@ def laplace(curvature: Array, tuned: Array) -> tuple[Array, float]:
     deviations = np.zeros((len(tuned), len(information)))
     deviations[tuned] = directions / np.sqrt(information + 1 / VAGUE_VARIANCE)
     return deviations, float(np.log1p(information).sum())
+
+
+def _compressed(factor: Array) -> Array:
+    """Return a factor of the same covariance with no needless columns."""
+    if len(factor) <= factor.shape[1]:
+        return square_root(factor @ factor.T)
+    # Rows of all sizes must keep their accuracy, since each input has a unit of its own.
+    scaled = factor / (np.linalg.norm(factor, axis=1, keepdims=True) + 1e-150)
+    return factor @ np.linalg.qr(square_root(scaled.T @ scaled))[0]
 
 
 def square_root(covariance: Array) -> Array:

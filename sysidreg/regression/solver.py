@@ -1,21 +1,19 @@
 """A regression with priors on its columns, and its solution at given hyperparameters.
 
-With theta = mean + L v and L = basis * std, everything follows from the Cholesky factor of H = I + L'GL. No
-kernel is ever inverted. Unpenalised columns of L have a zero in place of the one in I, which makes the evidence
-the restricted likelihood.
+A prior writes its coefficients as theta = mean + L v, with L = basis * std. That leaves a regression on the columns
+X basis with independent coefficients, which `Evidence` solves.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from ..checks import Array
 from ..priors.base import Factor, Prior
-from .statistics import ROUNDING, Statistics
+from .evidence import Evidence
+from .statistics import Statistics
 
 
 class Block(NamedTuple):
@@ -73,56 +71,39 @@ class Regression:
         return half, both
 
 
-class Solution:
+class Solution(Evidence):
     """The estimate at the coordinates `x` of the hyperparameters.
 
     Attributes
     ----------
     theta : ndarray
         The posterior mean.
-    misfit : float
-        The squared error plus the penalty.
     loss : float
-        -2 log evidence with the noise variance profiled out, plus any penalty on the hyperparameters. It leaves
-        out a constant that depends on the row count alone.
+        That of the evidence, plus any penalty on the hyperparameters.
     """
 
     def __init__(self, regression: Regression, x: Array) -> None:
-        self.regression, self.x = regression, x
+        self.regression, self.x, statistics = regression, x, regression.statistics
         self.factors = factors = regression.factors(x)
         self.columns = _slices([len(factor.std) for factor in factors])
-        self.std = std = np.concatenate([factor.std for factor in factors])
-        self.penalised = np.ones(len(std))
-        shift = np.zeros(len(regression.products))
+        std = np.concatenate([factor.std for factor in factors])
+        penalised, shift = np.ones(len(std)), np.zeros(len(regression.products))
         shift[-1] = 1.0
         for factor, rows, columns, _ in self.parts():
-            self.penalised[columns.start : columns.start + factor.free] = 0
+            penalised[columns.start : columns.start + factor.free] = 0
             if factor.mean is not None:
                 shift[rows] = -factor.mean
-        self.rotated_gram, both = regression.rotated(factors, self.columns)
-        H = both * std
-        H *= std[:, None]
-        H.flat[:: len(std) + 1] += self.penalised
-        self.cholesky, failed = lapack.dpotrf(H.T, lower=True, overwrite_a=True)
-        if failed:
-            raise np.linalg.LinAlgError("H is not positive definite.")
-
+        self.rotated_gram, gram = regression.rotated(factors, self.columns)
         self._shifted = shifted = regression.products @ shift if shift[:-1].any() else regression.products[-1]
-        projected = self.to_columns(shifted[:-1])
-        self.v, _ = lapack.dpotrs(self.cholesky, projected, lower=True)
+        correlation, energy = self._to_basis(shifted[:-1]), float(shift @ shifted)
+        super().__init__(gram, correlation, energy, std, penalised, statistics.count, statistics.log_det)
         self.theta = self.to_coefficients(self.v) - shift[:-1]
-        self.misfit = float(shift @ shifted - projected @ self.v)
-        self.count = regression.statistics.count - len(std) + self.penalised.sum()
-        if not (self.misfit > 0 and self.count > 0):
-            raise np.linalg.LinAlgError("No residual is left.")
-        log_det = 2 * np.log(self.cholesky.diagonal()).sum() + regression.statistics.log_det
         self.penalties = [
             (own, term)
             for block, own in zip(regression.blocks, regression.coordinates, strict=True)
             if (term := block.prior.penalty(x[own])) is not None
         ]
-        self.evidence_loss = float(self.count * math.log(self.misfit / self.count) + log_det)
-        self.loss = self.evidence_loss + sum(term[0] for _, term in self.penalties)
+        self.loss += sum(term[0] for _, term in self.penalties)
 
     def parts(self) -> Iterator[tuple[Factor, slice, slice, slice]]:
         """Yield each block's factor with its coefficients, its columns of L and its hyperparameters."""
@@ -133,37 +114,15 @@ class Solution:
         scaled = (v.T * self.std).T
         return np.concatenate([f.basis @ scaled[own] for f, own in zip(self.factors, self.columns, strict=True)])
 
-    def to_columns(self, r: Array) -> Array:
-        """Return L'r, for a vector or a matrix."""
+    def _to_basis(self, r: Array) -> Array:
+        """Return basis' r, for a vector or a matrix."""
         rows = self.regression.coefficients
-        return (np.concatenate([f.basis.T @ r[own] for f, own in zip(self.factors, rows, strict=True)]).T * self.std).T
-
-    @cached_property
-    def whitener(self) -> Array:
-        """The inverse W of the Cholesky factor, so that H^-1 = W'W."""
-        return lapack.dtrtri(self.cholesky, lower=True)[0]
-
-    @cached_property
-    def inverse_diagonal(self) -> Array:
-        return np.einsum("ij,ij->j", self.whitener, self.whitener)
+        return np.concatenate([f.basis.T @ r[own] for f, own in zip(self.factors, rows, strict=True)])
 
     @cached_property
     def residual_correlation(self) -> Array:
         """X'(y - X theta)."""
         return self._shifted[:-1] - (self.std * self.v) @ self.rotated_gram
-
-    @property
-    def effective_parameters(self) -> float:
-        """The trace of the smoothing matrix."""
-        return float(len(self.std) - self.penalised @ self.inverse_diagonal)
-
-    @property
-    def squared_error(self) -> float:
-        return max(self.misfit - float(self.penalised @ self.v**2), 1e-3 * ROUNDING * self.misfit)
-
-    @property
-    def noise_variance(self) -> float:
-        return self.squared_error / max(self.regression.statistics.count - self.effective_parameters, 1e-3)
 
     @cached_property
     def unit_spread(self) -> Array:
@@ -181,34 +140,20 @@ class Solution:
 
     @cached_property
     def _derivatives(self) -> tuple[Array, Array]:
-        precision, W = self.count / self.misfit, self.whitener
-        moved, scaled = self._motions
-        gradient = np.zeros(len(self.x))
-        by_log_std = 2 * self.penalised * (1 - self.inverse_diagonal)
-        weighted = None
+        moved, d_log_std = self._motions
+        pushed, by_determinant = np.zeros_like(moved), np.zeros(len(self.x))
+        covariance = self.unit_covariance if any(factor.d_basis for factor in self.factors) else np.zeros((0, 0))
         for factor, rows, columns, own in self.parts():
-            gradient[own] = factor.d_log_std @ by_log_std[columns]
-            if factor.d_basis:
-                if weighted is None:
-                    weighted = W * self.std
-                    weighted = weighted.T @ weighted
-                by_basis = self.rotated_gram[:, rows].T @ weighted[:, columns]
-                for index, matrix in factor.d_basis.items():
-                    gradient[own.start + index] += 2 * np.vdot(by_basis, matrix)
-        along_moved, along_scaled = moved @ self.residual_correlation, scaled @ self.v
-        gradient -= 2 * precision * (along_moved + along_scaled)
-
-        # A change of basis or mean acts like a least-squares parameter. A change of scale acts like a variance,
-        # whose average information has twice that weight.
-        moved, scaled = math.sqrt(2) * moved, 2 * scaled
-        pushed = np.zeros_like(moved)
-        for factor, rows, _, own in self.parts():
             if factor.d_basis or factor.d_mean:
                 pushed[own] = moved[own, rows] @ self.regression.gram[rows]
-        absorbed = W @ (self.to_columns(pushed.T) - scaled.T)
-        along = math.sqrt(2) * along_moved + 2 * along_scaled
-        curvature = scaled @ scaled.T + pushed @ moved.T - absorbed.T @ absorbed
-        curvature = precision * (curvature - np.outer(along, along / self.misfit))
+            if factor.d_basis:
+                by_basis = self.rotated_gram[:, rows].T @ covariance[:, columns]
+                for index, matrix in factor.d_basis.items():
+                    by_determinant[own.start + index] = 2 * np.vdot(by_basis, matrix)
+        gradient, curvature = self.newton_terms(
+            d_log_std, pushed @ moved.T, moved @ self.rotated_gram.T, moved @ self.residual_correlation
+        )
+        gradient += by_determinant
         for own, (_, slope, bend) in self.penalties:
             gradient[own] += slope
             curvature[own, own] += bend
@@ -216,21 +161,21 @@ class Solution:
 
     @cached_property
     def _motions(self) -> tuple[Array, Array]:
-        """How each hyperparameter moves theta at fixed v: through basis and mean, and through the scale of v."""
-        moved, scaled = np.zeros((len(self.x), len(self.theta))), np.zeros((len(self.x), len(self.v)))
+        """How each hyperparameter moves theta at fixed v through basis and mean, and how it scales `std`."""
+        moved, d_log_std = np.zeros((len(self.x), len(self.theta))), np.zeros((len(self.x), len(self.v)))
         for factor, rows, columns, own in self.parts():
-            scaled[own, columns] = factor.d_log_std * self.v[columns]
+            d_log_std[own, columns] = factor.d_log_std
             weights = factor.std * self.v[columns]
             for index, matrix in factor.d_basis.items():
                 moved[own.start + index, rows] = matrix @ weights
             for index, vector in factor.d_mean.items():
                 moved[own.start + index, rows] += vector
-        return moved, scaled
+        return moved, d_log_std
 
     def sensitivity(self) -> Array:
         """Return the derivative of `theta` in `x`, (coefficients, hyperparameters)."""
-        moved, scaled = self._motions
-        pull = 2 * scaled.T - self.to_columns(self.regression.gram @ moved.T)
+        moved, d_log_std = self._motions
+        pull = (2 * d_log_std * self.v - moved @ self.rotated_gram.T * self.std).T
         for factor, rows, columns, own in self.parts():
             for index, matrix in factor.d_basis.items():
                 pull[columns, own.start + index] += factor.std * (self.residual_correlation[rows] @ matrix)

@@ -55,12 +55,14 @@ def test_outliers_are_listed_and_do_little_harm(estimator, loss):
     listed = model.report.outputs.y1.outliers
     assert set(bad) <= set(listed) and len(listed) <= len(bad) + 2
     assert miss(model) < 0.03 < miss(sr.firreg(data, 30, kernel="TC")) / 5
-    clean = estimator(spoilt(size=0, past=0)[0])
-    assert 0.9 < np.linalg.norm(model.taps_std) / np.linalg.norm(clean.taps_std) < 1.7
+    pairs = [(spoilt(seed=seed, past=0)[0], spoilt(size=0, seed=seed, past=0)[0]) for seed in range(5)]
+    widths = [[np.linalg.norm(m.taps_std) for m in (estimator(a, loss=loss), estimator(b))] for a, b in pairs]
+    assert 0.9 < np.median(np.divide(*np.transpose(widths))) < 1.7
 
 
-def test_the_size_of_the_outliers_does_not_matter():
-    small, huge = (sr.firreg(spoilt(size=size)[0], kernel="TC", loss="huber") for size in (10, 1e30))
+@pytest.mark.parametrize("size", [300, 1e5, 1e30])
+def test_the_size_of_the_outliers_does_not_matter(size):
+    small, huge = (sr.firreg(spoilt(size=own)[0], kernel="TC", loss="huber") for own in (10, size))
     assert_allclose(huge.impulse(30).mean, small.impulse(30).mean, atol=0.01)
 
 

@@ -179,6 +179,6 @@ def test_any_record_gives_a_finite_model_or_a_clear_error(seed):
         except ValueError as error:
             assert any(cause in str(error) for cause in ("constant", "oo few", "cannot determine"))
         else:
-            assert all(
-                np.isfinite(values).all() for values in (model.taps, model.spread, model.sim(u), model.report.fit)
-            )
+            assert all(np.isfinite(values).all() for values in (model.taps, model.spread, model.sim(u)))
+            # Only a constant output has no fit.
+            assert np.isfinite(model.report.fit).all() or np.ptp(y[len(y) // 3 :]) == 0

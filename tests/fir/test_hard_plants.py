@@ -85,11 +85,11 @@ def test_poor_experiments_draw_a_warning():
             sr.firreg(sr.iddata(y, inputs), 60)
 
 
-def test_a_record_that_mostly_shows_its_past_says_so():
+def test_a_record_that_mostly_shows_its_past_still_gives_the_plant():
     plant = sampled([1 / 0.5**2, 0.02 / 0.5, 1])
     rng = np.random.default_rng(0)
     u = np.append(0.6 * np.sin(0.5 * np.arange(400)), rng.standard_normal(120))
     data = sr.iddata(plant.respond(u)[400:] + 0.01 * rng.standard_normal(120), u[400:])
-    with pytest.warns(sr.IdentificationWarning) as caught:
-        sr.firreg(data)
-    assert any("unknown input before the record" in str(warning.message) for warning in caught)
+    with pytest.warns(sr.IdentificationWarning, match="not died out within 120 samples"):
+        model = sr.firreg(data)
+    assert np.linalg.norm(model.impulse(400).mean - plant.taps(400)) < 0.02 * np.linalg.norm(plant.taps(400))

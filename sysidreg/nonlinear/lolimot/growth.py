@@ -9,7 +9,8 @@ import numpy as np
 
 from ...checks import Array
 from ...deadline import check_deadline
-from ..samples import aicc, redundancy
+from ...regression.noise import redundancy
+from ..samples import aicc
 from .local import LocalEstimator, LocalModel
 from .partition import Gaussians, Partition, sigmoid
 from .settings import Settings

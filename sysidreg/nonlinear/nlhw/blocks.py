@@ -14,10 +14,11 @@ from ...data.signals import chunks
 from ...deadline import check_deadline
 from ...lti.filters import convolve
 from ...priors import Prior
+from ...regression.noise import redundancy
 from ...regression.solver import Block, Regression, Solution
 from ...regression.statistics import Statistics, lagged_rows
 from ...regression.tuning import tune
-from ..samples import Samples, filtered, redundancy
+from ..samples import Samples, filtered
 from .spline import LINE, Spline, smoothness
 
 _STEPS = 40

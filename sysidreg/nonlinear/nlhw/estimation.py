@@ -11,8 +11,9 @@ from scipy import linalg
 from ...checks import Array, warn
 from ...data.record import iddata
 from ...priors import TC
+from ...regression.noise import redundancy
 from ..initial_estimate import LinearStart, linear_start
-from ..samples import Lagged, Samples, filtered, redundancy, settling
+from ..samples import Lagged, Samples, filtered, settling
 from .blocks import Cascade, CascadeFit, Layout
 from .spline import LINE, Spline
 

@@ -1,0 +1,121 @@
+"""Rational candidates for one output: how each is tuned together with its noise model, and how it is scored."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+from ..regression.newton import minimise
+from ..regression.noise import WHITE, fit_autoregression
+from ..regression.posterior import laplace
+from ..regression.rational import RationalRegression, RationalSolution
+from ..regression.terms import Nuisance, Term
+from ..regression.timeline import Timeline, Whitener
+
+# Scores are on the scale of -2 log evidence. A difference of this size decides between two candidates.
+DECISIVE = 10.0
+# A search ends where a step promises less, or after so many steps. Finer optima give no better estimates.
+SEARCH: dict[str, Any] = {"tolerance": 0.3, "iterations": 12}
+# A change of the error by less than this share is only worth a search for the candidates that lead in the end.
+SLIVER = 1e-3
+DRIFTS = ("trend", "warm-up")
+# A drift that leaves the residual coloured is more likely a slow misfit, unless it removes this share of the error.
+_INEXACT_DRIFT = 0.1
+# The most candidates that are kept, and so averaged.
+_KEPT = 6
+
+
+class Candidate(NamedTuple):
+    """A tuned model, and its -2 log evidence with a charge for all that was chosen to reach it."""
+
+    solution: RationalSolution
+    score: float
+
+
+class Candidates:
+    """The best of the candidates that were tuned on one timeline, in `kept` with the best first.
+
+    Parameters
+    ----------
+    nk : sequence of int
+        For each input, the first lag that may have a tap.
+    """
+
+    def __init__(self, timeline: Timeline, nk: Sequence[int]) -> None:
+        self.timeline, self.nk, self.white = timeline, nk, Whitener(timeline, WHITE)
+        self.kept: list[Candidate] = []
+        ones = timeline.apart([np.ones((1, length)) for length in timeline.lengths])
+        self.offsets = [Nuisance("offset", ones.sum(axis=0, keepdims=True), None)] * timeline.offset
+        if timeline.offset and len(ones) > 1:
+            self.offsets.append(Nuisance("offsets of experiments", ones - ones.mean(axis=0), 0.0))
+
+    @property
+    def best(self) -> RationalSolution:
+        return self.kept[0].solution
+
+    @property
+    def least(self) -> float:
+        """The best score."""
+        return self.kept[0].score if self.kept else math.inf
+
+    def enter(
+        self, *starts: list[Term], nuisance: Sequence[Nuisance] | None = None, whitener: Whitener | None = None
+    ) -> float:
+        """Tune the most promising of some starts and its noise model in turn. Keep it, and return its score.
+
+        The nuisance and the first noise model are those of the best candidate, unless they are given.
+        """
+        if nuisance is None:
+            nuisance = self.best.nuisance if self.kept else self.offsets
+        if whitener is None:
+            whitener = self.best.regression.whitener if self.kept else self.white
+        points = [point for terms in starts if (point := self.start(terms, nuisance, whitener))]
+        if not points:
+            return math.inf
+        candidate = self.tuned(min(points, key=lambda point: point.loss), roughly=True)
+        while better := self._with_its_own_noise(candidate):
+            gain, candidate = candidate.score - better.score, better
+            if gain < max(DECISIVE, candidate.score - self.least):
+                break
+        self.add(candidate)
+        return candidate.score
+
+    def start(self, terms: Sequence[Term], nuisance: Sequence[Nuisance], whitener: Whitener) -> RationalSolution | None:
+        regression = RationalRegression(whitener, terms, nuisance, self.nk)
+        point = regression(regression.start)
+        return point and point.with_fitting_levels()
+
+    def tuned(self, point: RationalSolution, upper: Array | None = None, roughly: bool = False) -> Candidate:
+        """Tune from `point` while that may still beat the best candidate. `upper` replaces the upper bounds."""
+        regression, charge = point.regression, self.charge(point.regression)
+        lower, upper = regression.lower, regression.upper if upper is None else upper
+        search: dict[str, Any] = SEARCH | {
+            "tolerance": max(SEARCH["tolerance"], roughly * SLIVER * self.timeline.count)
+        }
+        solution = minimise(regression, point, lower, upper, to_beat=self.least - charge, **search)
+        return Candidate(solution, solution.loss + charge + laplace(solution.derivatives()[1], lower < upper)[1])
+
+    def charge(self, regression: RationalRegression) -> float:
+        """Return the cost of what was picked and not tuned: BIC's for the noise model, and that of each nuisance."""
+        noise = regression.whitener.order * math.log(self.timeline.count)
+        if regression.whitener.order and DRIFTS[0] in regression.nuisance_columns:
+            noise += _INEXACT_DRIFT * self.timeline.count
+        return noise + sum(part.charge for part in regression.nuisance)
+
+    def add(self, candidate: Candidate) -> None:
+        self.kept = sorted([*self.kept, candidate], key=lambda entry: entry.score)[:_KEPT]
+
+    def _with_its_own_noise(self, candidate: Candidate) -> Candidate | None:
+        """Return the candidate under the noise model of its residual, if that is better."""
+        solution = candidate.solution
+        polynomial = fit_autoregression(solution.residuals())
+        if len(polynomial) == len(solution.regression.whitener.polynomial) == 1:
+            return None
+        point = self.start(solution.terms, solution.nuisance, Whitener(self.timeline, polynomial))
+        to_beat = solution.loss + self.charge(solution.regression) - SEARCH["tolerance"]
+        if not point or point.loss + self.charge(point.regression) > to_beat:
+            return None
+        refitted = self.tuned(point, roughly=True)
+        return refitted if refitted.score < candidate.score else None

@@ -1,0 +1,141 @@
+"""The regression on the taps themselves, which takes any prior, criterion and loss, and a record of any length.
+
+The black box is its initial estimate: it gives the length, the noise model, hum and drift, and the transient.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..priors import Prior, Unpenalised
+from ..priors.wrapped import placed
+from ..regression.design import Design
+from ..regression.disturbance import Fit, centred, fit_taps, refined, sandwiched
+from ..regression.noise import WHITE, fit_autoregression, innovation_variance
+from ..regression.posterior import Posterior
+from ..regression.solver import Regression
+from ..regression.tuning import tune
+from ..structure.late_response import find_late_response
+from .estimate import Estimate, noise_entry
+from .output import Output
+from .selection import Choice, initial_priors
+
+# The rows with an unknown past are dropped where they hold less than this share of the information.
+_DISPENSABLE = 0.05
+# The taps of all inputs together are chosen up to here. A kernel gets half, since its time grows with their cube.
+_MOST_CHOSEN_TAPS = 4000
+
+
+def first_fit(output: Output, priors: Sequence[Prior] = (), least: int = 0) -> Fit:
+    """Tune `priors` by their evidence, on at least `least` taps. Without any, use the black box's poles."""
+    settings = output.settings
+    if settings.n and priors and (fit := _without_initial_estimate(output.design(settings.n), priors)):
+        return fit
+    box, least_squares = output.black_box, any(isinstance(prior, Unpenalised) for prior in priors)
+    n = settings.n or max(min(box.n, _most_taps(output, priors)), min(least, settings.most_taps), settings.delay + 1)
+    whiten = settings.noise == "coloured" or (settings.noise == "auto" and not least_squares)
+    residuals, design = box.residuals(), output.design(n)
+    if whiten and output.is_searched_whole:
+        pairs = zip(design.experiments, box.deterministic_disturbance(), strict=True)
+        design = design.with_experiments([own._replace(y=own.y - part) for own, part in pairs])
+        residuals = box.search.best.residuals()
+    _require_enough_rows(design, priors)
+    polynomial = fit_autoregression(residuals) if whiten else WHITE
+    worth = 1.0 if whiten or least_squares else box.worth_of_a_row
+    responses = box.responses() / math.sqrt(max(innovation_variance(residuals, polynomial, 0), box.rounding))
+    is_dropped = least_squares or _is_dispensable(design)
+    priors = list(map(placed, priors, design.leads)) or initial_priors(output, design)
+    return fit_taps(design, priors, polynomial, None if is_dropped else responses, worth=worth)
+
+
+def _without_initial_estimate(design: Design, priors: Sequence[Prior]) -> Fit | None:
+    """Return the fit if the rows with a full history can carry it, and if it leaves nothing but white noise."""
+    least_squares = _require_enough_rows(design, priors)
+    if not least_squares and design.guessed_count and not design.has_enough_history:
+        return None
+    priors = list(map(placed, priors, design.leads))
+    fit = fit_taps(design, priors)
+    if fit.at_rounding_level:
+        return fit
+    noise, inputs = max(design.residuals(fit.solution.theta, fit.disturbance), key=lambda pair: len(pair[0]))
+    later = range(fit.n, len(noise))
+    if len(fit.noise_polynomial(fit.solution.theta)) > 1 or find_late_response(noise[None], inputs.T[:, None], later):
+        return None
+    if least_squares or _is_dispensable(design):
+        return fit
+    posterior = _on_all_lags(design, Posterior.at(fit.solution))
+    responses = np.column_stack([posterior.mean, posterior.spread])[:-1].reshape(len(priors), fit.n, -1)
+    return fit_taps(design, priors, WHITE, responses / math.sqrt(posterior.noise_variance), fit.solution.x)
+
+
+def _is_dispensable(design: Design) -> bool:
+    return not design.guessed_count or (design.guessed_share < _DISPENSABLE and design.has_enough_history)
+
+
+def _most_taps(output: Output, priors: Sequence[Prior]) -> int:
+    """Return the most taps to choose. Only poles can carry a response past the end of the record."""
+    settings, inputs = output.settings, output.record.nu
+    if any(isinstance(prior, Unpenalised) for prior in priors):
+        return settings.longest // (3 * inputs)
+    if priors:
+        return min(settings.delay + _MOST_CHOSEN_TAPS // (2 * inputs), settings.longest)
+    return settings.delay + _MOST_CHOSEN_TAPS // inputs
+
+
+def _require_enough_rows(design: Design, priors: Sequence[Prior]) -> bool:
+    """Raise where the rows cannot determine the unpenalised taps, and tell whether there are such taps."""
+    free = sum(len(span) for span, prior in zip(design.lags, priors, strict=False) if isinstance(prior, Unpenalised))
+    rows = design.count - design.guessed_count
+    if free and rows <= free + design.offset:
+        raise ValueError(
+            f"Too few samples: {rows} have a full history, and least squares needs more than {free + design.offset}. "
+            "Use a kernel or fewer taps, or give the input before the record as iddata(..., past=level)."
+        )
+    return free > 0
+
+
+def conclude(output: Output, fit: Fit, choice: Choice, posteriors: Sequence[Posterior]) -> Estimate:
+    """Average the posteriors of the chosen priors, and allow for what the residual shows."""
+    design, details = fit.design, dict(choice.details)
+    posterior = Posterior.mix(posteriors, *np.transpose([(part.weight, part.band_weight) for part in choice.parts]))
+    if fit.at_rounding_level or not fit.solution.penalised.any():
+        posterior = refined(fit, posterior)
+    if fit.is_whitened:
+        posterior = _allowing_for_misfit(output, fit, choice, posterior)
+    polynomial = fit.disturbance.polynomial if fit.is_whitened else fit.noise_polynomial(posterior.mean)
+    if len(polynomial) > 1 and not fit.is_whitened:
+        posterior = sandwiched(fit, posterior, polynomial)
+    details |= output.black_box.findings() if output.was_searched else {}
+    treatment = "dropped" if fit.disturbance.transient is None else "fitted with a transient"
+    details["noise"] = noise_entry(polynomial)
+    details["past"] = f"unknown, {design.guessed_count} rows {treatment}" if design.guessed_count else "known"
+    if design.offset and len(design.experiments) > 1:
+        details["experiment_offsets"] = design.offsets(posterior.mean)
+    return Estimate(_on_all_lags(design, posterior), fit.n, polynomial, choice.name, details)
+
+
+def _allowing_for_misfit(output: Output, fit: Fit, choice: Choice, whitened: Posterior) -> Posterior:
+    """Give an unwhitened fit of the best prior the share that the held-out blocks took from the evidence."""
+    unwhitened, box = fit.unwhitened(), output.black_box
+    whitened, share = centred(fit, whitened, unwhitened), box.misfit_share
+    if not (share and choice.may_retune):
+        return whitened
+    statistics = replace(unwhitened, count=box.worth_of_a_row * unwhitened.count)
+    change = tune(Regression(statistics, choice.best.regression.blocks)).theta - whitened.mean
+    spread = np.column_stack([whitened.spread, math.sqrt(share) * change])
+    return whitened._replace(mean=whitened.mean + share * change, spread=spread)
+
+
+def _on_all_lags(design: Design, posterior: Posterior) -> Posterior:
+    """Turn a design's coefficients into taps from lag 0 on, followed by the mean offset in the units of the data."""
+    table, n = np.column_stack([posterior.mean, posterior.spread]), design.reach + 1
+    taps, offset = np.zeros((len(design.lags), n, table.shape[1])), np.zeros(table.shape[1])
+    for own, span, rows in zip(taps, design.lags, design.taps, strict=True):
+        own[span.start :] = table[rows]
+    if design.offset:
+        offset = table[design.tap_count :].mean(axis=0) - design.u_centre @ taps.sum(axis=1)
+        offset[0] += design.y_centre
+    table = np.vstack([*taps, offset])
+    return posterior._replace(mean=table[:, 0], spread=table[:, 1:])
