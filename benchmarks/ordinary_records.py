@@ -231,6 +231,8 @@ ESTIMATORS = {
     "firreg": lambda case: sr.firreg(case.data),
     "irpfir": lambda case: sr.irpfir(case.data),
     "ssregest": lambda case: sr.ssregest(case.data),
+    "ssest": lambda case: sr.ssest(case.data),
+    "n4sid": lambda case: sr.n4sid(case.data),
     "procest": lambda case: sr.procest(case.data, "P2DU" if case.process.zeta < 1 else "P2D"),
     "greyest": fit_gray_box,
     "bj": lambda case: sr.bj(case.data, 2, 2, 2, 2, sr.delayest(case.data)),

@@ -41,14 +41,18 @@ def from_entries(entries: Sequence[Sequence[Realisation]]) -> Realisation:
     if ny == nu == 1:
         # A gray-box search comes here at every step, and block_diag would take a third of its time.
         return entries[0][0]
-    A, B, C, D = (linalg.block_diag(*matrices) for matrices in zip(*(e for row in entries for e in row), strict=True))
+    A, B, C, D = side_by_side([entry for row in entries for entry in row])
     fan_out, add_up = np.tile(np.eye(nu), (ny, 1)), np.repeat(np.eye(ny), nu, axis=1)
     return Realisation(A, B @ fan_out, add_up @ C, add_up @ D @ fan_out)
 
 
 def from_filters(filters: Sequence[tuple[Array, Array]]) -> Realisation:
     """Realise one ratio of polynomials in q^-1 for each signal, with no path between the signals."""
-    systems = [from_fraction(*in_powers_of_z(*pair)) for pair in filters]
+    return side_by_side([from_fraction(*in_powers_of_z(*pair)) for pair in filters])
+
+
+def side_by_side(systems: Sequence[Realisation]) -> Realisation:
+    """Return the system that passes each group of signals through a system of its own."""
     return Realisation(*(linalg.block_diag(*matrices) for matrices in zip(*systems, strict=True)))
 
 

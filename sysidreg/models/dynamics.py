@@ -13,6 +13,7 @@ from ..checks import Array, whole_number
 from ..data.record import iddata
 from ..lti.filters import convolve
 from ..lti.initial_state import telling_samples
+from ..lti.innovations import predictor_of, with_gain
 from ..lti.realise import from_filters
 from ..lti.statespace import Realisation, count_at_origin, settling_samples
 from .base import Model, warn_of_overflow
@@ -111,13 +112,11 @@ class LinearDynamics(Model):
         plant = self._realise()
         if (gain := self._kalman_gain()) is None:
             return plant.beside(self._noise_realisation())
-        return plant._replace(B=np.hstack([plant.B, gain]), D=np.hstack([plant.D, np.eye(self.ny)]))
+        return with_gain(plant, gain)
 
     def _predictor(self) -> Realisation:
         """Return the system from the inputs and the outputs to their one-step prediction, in those states."""
-        A, both, C, direct = self._innovations_form()
-        (B, K), D = np.hsplit(both, [self.nu]), direct[:, : self.nu]
-        return Realisation(A - K @ C, np.hstack([B - K @ D, K]), C, np.hstack([D, np.zeros((self.ny, self.ny))]))
+        return predictor_of(self._innovations_form())
 
     def _predictor_memory(self) -> tuple[float, bool]:
         """Return for how many samples the predictor's start tells in its output, and whether it then has faded."""

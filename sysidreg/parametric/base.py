@@ -106,7 +106,7 @@ class Parametric(LinearModel):
         )
         self._assign(report=report)
         # `arx` must stay quick, and has a check of its own.
-        if report.stable and method != "arx":
+        if report.stable and self.nu and method != "arx":
             self._warn_if_the_gain_is_open(data)
 
     def _warn_if_the_gain_is_open(self, data: iddata) -> None:

@@ -1,6 +1,5 @@
-"""Saves a small model of each kind, with what it computes, into the folder of a new format version."""
+"""Saves a small model of each kind, with what it computes, into the folder of the present format version."""
 
-import sys
 import warnings
 from pathlib import Path
 
@@ -37,6 +36,9 @@ def models():
         "armax": sr.armax(data, 1, 1, 1),
         "bj": sr.bj(data, 1, 1, 1, 1),
         "ssregest": sr.ssregest(data, 1),
+        "ssest": sr.ssest(data, 2),
+        "ssest-continuous": sr.ssest(data, 1, continuous=True),
+        "n4sid": sr.n4sid(data, 2),
         "procest": sr.procest(data, "P1D"),
         "greyest": sr.greyest(data, grey),
         "idss": ramping.reduce(2),
@@ -51,9 +53,9 @@ def models():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
-    if folder.exists():
-        sys.exit(f"{folder} exists, and a released format's files never change.")
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for name, model in models().items():
-        model.save(folder / f"{name}.npz")
-        np.save(folder / f"{name}.npy", behaviour(model))
+        # A released file never changes, but a new kind of model joins the present format.
+        if not (folder / f"{name}.npz").exists():
+            model.save(folder / f"{name}.npz")
+            np.save(folder / f"{name}.npy", behaviour(model))

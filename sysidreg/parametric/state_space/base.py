@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import linalg
 
 from ...checks import Array
-from ...lti.realise import from_taps
+from ...lti.realise import from_taps, side_by_side
 from ...lti.statespace import Realisation
 from ...models.fields import FieldCheck
 from ...models.linear import LinearModel, idss
@@ -34,10 +33,9 @@ class StateSpaceEstimate(WithOutputNoise, idss):
         check.arrays(_matrix_spread="places *", finite=False)
 
     def _deviated(self, deviation: Array) -> Self:
-        whole, states = joined(self._realise()), len(self.A)
+        whole = joined(self._realise())
         whole.flat[self._places] += self._matrix_spread @ deviation
-        (A, B), (C, D) = (np.hsplit(rows, [states]) for rows in np.vsplit(whole, [states]))
-        return self._replace(A=A, B=B, C=C, D=D, _values=self._values + self.spread @ deviation)
+        return self._replace(**unjoined(whole, len(self.A))._asdict(), _values=self._values + self.spread @ deviation)
 
     def _spread_at(self, points: Array) -> Array:
         """An entry of the joined matrices adds its change, times the paths from the inputs to it and on from it."""
@@ -51,12 +49,23 @@ class StateSpaceEstimate(WithOutputNoise, idss):
         return self._replace(Ts=Ts, **matrix_fields(system, slopes))
 
 
+def dead_samples(nk: Sequence[int]) -> list[int]:
+    """Return by how many samples each input waits before it enters the states."""
+    return [max(delay - 1, 0) for delay in nk]
+
+
 def with_delays(system: Realisation, delays: Sequence[int]) -> Realisation:
     """Delay each input of a discrete system by so many more samples."""
     if not any(delays):
         return system
-    lines = [from_taps(np.eye(1, delay + 1, delay)[None]) for delay in delays]
-    return system.after(Realisation(*(linalg.block_diag(*matrices) for matrices in zip(*lines, strict=True))))
+    return system.after(side_by_side([from_taps(np.eye(1, delay + 1, delay)[None]) for delay in delays]))
+
+
+def without_delays(system: Realisation, delays: Sequence[int]) -> Realisation:
+    """Undo `with_delays`. A delayed input enters from the last state of its line."""
+    whole, n = joined(system), len(system.A) - sum(delays)
+    entries = np.where(delays, n + np.cumsum(delays) - 1, len(system.A) + np.arange(len(delays)))
+    return unjoined(whole[np.ix_(np.r_[:n, len(system.A) : len(whole)], np.r_[:n, entries])], n)
 
 
 def _with_states(system: Realisation) -> Realisation:
@@ -67,6 +76,12 @@ def _with_states(system: Realisation) -> Realisation:
 
 def joined(system: Realisation) -> Array:
     return np.block([[system.A, system.B], [system.C, system.D]])
+
+
+def unjoined(whole: Array, states: int) -> Realisation:
+    return Realisation(
+        whole[:states, :states], whole[:states, states:], whole[states:, :states], whole[states:, states:]
+    )
 
 
 def matrix_fields(system: Realisation, slopes: list[Array]) -> dict[str, Any]:

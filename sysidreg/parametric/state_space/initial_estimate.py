@@ -67,9 +67,13 @@ def initial_estimate(data: iddata, nk: tuple[int, ...], order: int, offset: bool
     system, weights = _arx_models(data, nk, order, offset)
     radius, longest = np.abs(np.linalg.eigvals(system.A)).max(initial=0.5), max(map(len, data.experiments))
     damped = system._replace(A=system.A * min(1, STABLE_RADIUS / radius))
-    # A drift or an integrator can leave a pole just outside the unit circle.
-    unstable = balance(system)._replace(weights=weights) if radius > 1 + max(0.005, 10 / longest) else None
+    unstable = balance(system)._replace(weights=weights) if is_clearly_unstable(radius, longest) else None
     return InitialEstimate(balance(damped)._replace(weights=weights), unstable)
+
+
+def is_clearly_unstable(radius: float, rows: int) -> bool:
+    """Tell whether a pole lies further outside the unit circle than a drift or an integrator can leave one."""
+    return radius > 1 + max(0.005, 10 / rows)
 
 
 def without_drift(data: iddata, noise: NoiseModel) -> iddata:

@@ -5,29 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Array, flag, one_of, whole_number, whole_numbers
+from ...checks import Array, flag, one_of, whole_numbers
 from ...data.record import iddata
 from ...data.suitability import require_informative
 from ...lti.reduction import Balanced
 from ...lti.statespace import Realisation
-from ...models.base import labels_of
-from ...models.linear import idss
 from ...models.unmeasured import ignoring_filled
 from ...regression.equation import Segment
 from ...structure.feedback import find_feedback
 from ...threads import single_blas_thread
 from ..base import noise_fields
-from ..plausibility import slow_radius, warn_if_drift_dominates
+from ..plausibility import warn_if_drift_dominates
 from ..search import Point
-from .base import StateSpaceEstimate, joined, matrix_fields, with_delays
+from .black_box import BlackBox, candidate_orders
 from .initial_estimate import initial_estimate, input_delays, of_order
 from .modal import Modal
 from .refinement import Refinement
 
-MOST_STATES, _MOST_CHOSEN_STATES = 60, 20
 
-
-class ssregest(StateSpaceEstimate):
+class ssregest(BlackBox):
     """Estimate a discrete state-space model: a regularized ARX model of high order, reduced and then refined.
 
     Parameters
@@ -62,7 +58,7 @@ class ssregest(StateSpaceEstimate):
         require_informative(data, 20)
         focus, offset = one_of(focus, "focus", ("auto", "simulation", "prediction")), flag(offset, "offset")
         nk = input_delays(data, offset) if nk is None else whole_numbers(nk, "nk", data.nu)
-        orders = _orders(data, order, max(nk))
+        orders = candidate_orders(data, order, max(nk))
         balanced, unstable = initial_estimate(data, nk, order or 0, offset)
         search = Refinement(data, Modal(orders[-1], data.ny, nk, offset), orders, balanced)
         best = search.best(focus)
@@ -90,27 +86,6 @@ class ssregest(StateSpaceEstimate):
             start="at rest" if all(segment.at_rest for segment in parts) else "estimated",
         )
 
-    def sample(self, count: int, seed: Any = None) -> list[Any]:
-        """Draw `count` models whose responses scatter like the bands, with this offset and up to twice the states.
-
-        Matrices that nearly cancel are too uncertain to be drawn themselves, so the change is taken to first order.
-        """
-        # To first order a slow pole would double and get a zero beside it, which can make any loop around it unstable.
-        radius, system = slow_radius(self.report.get("samples", math.inf)), self._realise()
-        return [
-            idss._like(moved, system.towards(moved._realise(), lambda pole: abs(pole) > radius))
-            for moved in super().sample(count, seed)
-        ]
-
-    def _take(self, data: iddata, systems: list[Realisation], nk: tuple[int, ...]) -> None:
-        """Set the matrices to the first system behind its dead time. The others are moved by one deviation each."""
-        system, *moved = (with_delays(own, [max(delay - 1, 0) for delay in nk]) for own in systems)
-        fields, n = matrix_fields(system, [joined(other) - joined(system) for other in moved]), len(system.A)
-        spots = zip(*np.unravel_index(fields["_places"], joined(system).shape), strict=True)
-        names = (f"{'ABCD'[2 * (r >= n) + (c >= n)]}[{r - n * (r >= n)},{c - n * (c >= n)}]" for r, c in spots)
-        values = joined(system).ravel()[fields["_places"]]
-        self._assign(**labels_of(data), **fields, _names=tuple(names), _values=values, spread=fields["_matrix_spread"])
-
     def _take_unrefined(self, data: iddata, arx: Balanced, nk: tuple[int, ...], orders: range, offset: bool) -> None:
         """An unstable model has no free run to fit, so the reduced long ARX model is the estimate."""
         lasting, values = arx.orders[0], arx.singular_values
@@ -133,16 +108,6 @@ def _needs_instability(data: iddata, stable: Point, arx: Balanced) -> bool:
     errors = np.reshape([np.mean(own**2) for own in stable.disturbances], (data.ny, -1)).mean(axis=1)
     predicts_worse = np.all(stable.variance > 2 * arx.weights[0] ** -2.0)
     return bool(np.any(errors > stable.power / 4) and (predicts_worse or find_feedback(data).any()))
-
-
-def _orders(data: iddata, order: int | None, delay: int) -> range:
-    rows = max(map(len, data.experiments)) - delay - 2
-    supported = min(rows // 3, data.ny * (len(data) - len(data.experiments) * delay) // (2 * (data.nu + 2 * data.ny)))
-    if order is not None and whole_number(order, "order", 1) > MOST_STATES:
-        raise ValueError(f"order = {order} passes the limit of {MOST_STATES}. nk takes a dead time at no cost.")
-    if supported < (order or 1) or rows < 12:
-        raise ValueError(f"Too few samples: with this delay the data support {max(supported, 0)} states at most.")
-    return range(int(order), int(order) + 1) if order else range(1, min(supported, _MOST_CHOSEN_STATES) + 1)
 
 
 def _offsets(system: Realisation, point: Point, parts: list[Segment]) -> Array:

@@ -1,0 +1,51 @@
+"""What the black-box state-space estimators share: their orders, their parameters and their draws."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...checks import whole_number
+from ...data.record import iddata
+from ...lti.statespace import Realisation
+from ...models.base import labels_of
+from ...models.linear import idss
+from ..plausibility import slow_radius
+from .base import StateSpaceEstimate, dead_samples, joined, matrix_fields, with_delays
+
+MOST_STATES, _MOST_CHOSEN_STATES = 60, 20
+
+
+class BlackBox(StateSpaceEstimate):
+    """A state-space estimate whose parameters are entries of its matrices."""
+
+    def sample(self, count: int, seed: Any = None) -> list[Any]:
+        """Draw `count` models whose responses scatter like the bands, with this offset and up to twice the states.
+
+        Matrices that nearly cancel are too uncertain to be drawn themselves, so the change is taken to first order.
+        """
+        # To first order a slow pole would double and get a zero beside it, which can make any loop around it unstable.
+        radius, system = slow_radius(self.report.get("samples", math.inf)), self._realise()
+        return [
+            idss._like(moved, system.towards(moved._realise(), lambda pole: abs(pole) > radius))
+            for moved in super().sample(count, seed)
+        ]
+
+    def _take(self, data: iddata, systems: list[Realisation], nk: tuple[int, ...]) -> None:
+        """Set the matrices to the first system behind its dead time. The others are moved by one deviation each."""
+        system, *moved = (with_delays(own, dead_samples(nk)) for own in systems)
+        fields, n = matrix_fields(system, [joined(other) - joined(system) for other in moved]), len(system.A)
+        spots = zip(*np.unravel_index(fields["_places"], joined(system).shape), strict=True)
+        names = (f"{'ABCD'[2 * (r >= n) + (c >= n)]}[{r - n * (r >= n)},{c - n * (c >= n)}]" for r, c in spots)
+        values = joined(system).ravel()[fields["_places"]]
+        self._assign(**labels_of(data), **fields, _names=tuple(names), _values=values, spread=fields["_matrix_spread"])
+
+
+def candidate_orders(data: iddata, order: int | None, delay: int) -> range:
+    rows = max(map(len, data.experiments)) - delay - 2
+    supported = min(rows // 3, data.ny * (len(data) - len(data.experiments) * delay) // (2 * (data.nu + 2 * data.ny)))
+    if order is not None and whole_number(order, "order", 1) > MOST_STATES:
+        raise ValueError(f"order = {order} passes the limit of {MOST_STATES}. nk takes a dead time at no cost.")
+    if supported < (order or 1) or rows < 12:
+        raise ValueError(f"Too few samples: with this delay the data support {max(supported, 0)} states at most.")
+    return range(int(order), int(order) + 1) if order else range(1, min(supported, _MOST_CHOSEN_STATES) + 1)

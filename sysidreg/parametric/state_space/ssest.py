@@ -1,0 +1,83 @@
+"""State-space models with a Kalman gain, by prediction error from a subspace start."""
+
+from typing import Any
+
+from ...checks import flag
+from ...data.record import iddata
+from ...models.unmeasured import ignoring_filled
+from ...threads import single_blas_thread
+from .disturbance_states import may_hide_a_disturbance, with_separate_disturbance
+from .innovations_fit import best_fit, checked_signals
+from .kalman import KalmanEstimate
+from .subspace import Subspace
+
+
+class ssest(KalmanEstimate):
+    """Estimate a state-space model with its Kalman gain, by maximum likelihood from a subspace start.
+
+    The model is ``x' = A x + B u + K e``, ``y = C x + D u + offset + e``. It may be unstable, and the record may be
+    taken under feedback or have no input.
+
+    Parameters
+    ----------
+    data : iddata
+    order : int, optional
+        The number of states, beside those that hold a dead time. Left out, BIC chooses it, up to 20.
+    nk : int or sequence of int, optional
+        The delay of each input; 0 is direct feedthrough. Left out, the data choose it, up to 1,000 samples.
+    continuous : bool
+        Return the continuous model that gives the estimate when it is sampled as the record's `intersample` says.
+    offset : bool
+        Estimate a constant on each output together with the dynamics.
+
+    Attributes
+    ----------
+    A, B, C, D, K : ndarray
+    noise_covariance : ndarray, (ny, ny)
+        The covariance of e.
+
+    See Also
+    --------
+    n4sid : The subspace estimate alone.
+    ssregest : A model for simulation, whose noise shares no pole with the plant.
+
+    Notes
+    -----
+    The search minimises the determinant of the covariance of the one-step errors. Initial states and offsets are
+    solved for at every step. A drift, a warm-up or hum gets states that the inputs do not drive, which
+    ``report.disturbance_states`` counts. Leave `order` out to make room for them.
+
+    References
+    ----------
+    L. Ljung, System Identification: Theory for the User, 2nd ed., 1999, sections 4.3, 7.4 and 10.6.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import sysidreg as sr
+    >>> from scipy.signal import lfilter
+    >>> u, e = np.random.default_rng(0).standard_normal((2, 4000))
+    >>> y = lfilter([0, 1], [1, -0.8], u) + lfilter([1, -0.3], [1, -0.8], 0.5 * e)
+    >>> model = sr.ssest(sr.iddata(y, u))
+    >>> model
+    ssest: u1 -> y1, 1 state, Ts unspecified
+    >>> model.A.round(1), (model.A - model.K @ model.C).round(1), model.noise_covariance.round(2)
+    (array([[0.8]]), array([[0.3]]), array([[0.25]]))
+    """
+
+    @single_blas_thread()
+    @ignoring_filled
+    def __init__(
+        self, data: iddata, order: int | None = None, *, nk: Any = None, continuous: bool = False, offset: bool = True
+    ) -> None:
+        signals, orders = checked_signals(data, order, nk, offset)
+        if flag(continuous, "continuous") and data.Ts is None:
+            raise ValueError("A continuous model needs the sample time. Give Ts when building the iddata.")
+        subspace = Subspace(signals, orders[0])
+        fit, scores = best_fit(signals, subspace, orders)
+        separate = with_separate_disturbance(data, fit, order) if may_hide_a_disturbance(data, fit) else None
+        estimate, added = separate or (fit.estimate(), 0)
+        entries = {"singular_values": subspace.singular_values, "disturbance_states": added}
+        self._finish(data, estimate, {} if separate else scores, **entries)
+        if continuous:
+            self._make_continuous(data, estimate)
