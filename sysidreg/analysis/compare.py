@@ -83,7 +83,8 @@ def compare(data: iddata, *models: Any, k: int | float | None = None, names: Seq
         zero state.
     k : int, optional
         Score the predictions `k` steps ahead, as `predict` gives them. They flatter a model on a slow plant, since
-        the last measured output is already close to the next. Left out or infinite, the models run freely.
+        the last measured output is already close to the next. Infinite, the models run freely. That is the default,
+        but for a time series, which is predicted one step ahead.
     names : sequence of str, optional
         Labels for the table and the plot.
 
@@ -98,7 +99,8 @@ def compare(data: iddata, *models: Any, k: int | float | None = None, names: Seq
     """
     require_iddata(data)
     labels, wrapped = checked_names(models, names), [as_model(model) for model in models]
-    steps = math.inf if k is None or k == math.inf else whole_number(k, "k", 1)
+    k = (math.inf if data.nu else 1) if k is None else k
+    steps = math.inf if k == math.inf else whole_number(k, "k", 1)
     scores = score(data, wrapped, steps)
     hints = ["Integrators start from the outputs measured before the scored samples."] * scores.started
     hints += [
@@ -161,6 +163,8 @@ def _misses_the_mean(y: Array, errors: Array) -> bool:
 def _start_of(record: iddata) -> str:
     if record.history:
         return "from the record's history"
+    if not record.nu:
+        return "from the first outputs"
     if record.past is not None:
         return "from the given past"
     return "from a periodic input" if record.period else "from a steady input"

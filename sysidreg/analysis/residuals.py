@@ -89,14 +89,15 @@ class Residuals(Tabulated):
         chances = np.column_stack([self.p_white, self.p_independent])
         rows = [[name, *map(self._answer, row)] for name, row in zip(self.errors.output_names, chances, strict=True)]
         constant = np.isnan(self.p_independent).any(axis=0)
+        is_untested = constant.any() or not len(names)
         lines: list[str | Table] = [Table(header, rows)]
         if self._fails(self.p_independent):
             lines.append("The model misses part of an input's effect, or the record was taken under feedback.")
         elif self._fails(self.p_white):
-            passed = "" if constant.any() else "The response to the inputs passes. "
+            passed = "" if is_untested else "The response to the inputs passes. "
             lines.append(f"{passed}The errors have colour that the model does not describe.")
         else:
-            lines.append("The errors are white." if constant.any() else "The model passes both tests.")
+            lines.append("The errors are white." if is_untested else "The model passes both tests.")
         if constant.any():
             lines.append(f"The response to {', '.join(names[constant])} is not testable, since the input is constant.")
         if reacting := [name for name, p in zip(names, self.p_open_loop.T, strict=True) if self._fails(p)]:
@@ -163,8 +164,8 @@ def resid(data: iddata, model: Any, lags: int = 25, *, confidence: float = 0.99)
     ljung_box = count * (count + 2) * np.sum(auto[:, 1:] ** 2 / (count - np.arange(1, lags + 1)), axis=1)
     tests = [_input_tests(signals, i, ny, lags) for i in range(ny)]
 
-    def each(value: Callable[[_LagTest, _LagTest], Any]) -> Array:
-        return np.array([[value(*pair) for pair in row] for row in tests])
+    def each(value: Callable[[_LagTest, _LagTest], Any], *shape: int) -> Array:
+        return np.reshape([[value(*pair) for pair in row] for row in tests], (ny, data.nu, *shape))
 
     return Residuals._from_fields(
         errors=errors,
@@ -175,9 +176,11 @@ def resid(data: iddata, model: Any, lags: int = 25, *, confidence: float = 0.99)
         cross_correlation=correlation[:ny, ny:, reach - lags : reach + lags + 1],
         cross_correlation_bound=width * np.sqrt(variance),
         p_white=special.chdtrc(lags, ljung_box),
-        partial_correlation=each(lambda later, earlier: np.append(later.correlations[::-1], earlier.correlations)),
+        partial_correlation=each(
+            lambda later, earlier: np.append(later.correlations[::-1], earlier.correlations), 2 * lags + 1
+        ),
         partial_correlation_bound=width
-        * each(lambda later, earlier: np.repeat([later.std, earlier.std], [lags, lags + 1])),
+        * each(lambda later, earlier: np.repeat([later.std, earlier.std], [lags, lags + 1]), 2 * lags + 1),
         p_independent=each(lambda _, earlier: earlier.p_value),
         p_open_loop=each(lambda later, _: later.p_value),
     )

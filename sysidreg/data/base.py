@@ -8,7 +8,7 @@ import numpy as np
 
 from ..checks import Array
 from ..frozen import Frozen
-from .signals import positions, same_sample_time
+from .signals import positions, same_sample_time, selects_none
 
 AnyRecord = TypeVar("AnyRecord", bound="Record")
 
@@ -163,7 +163,7 @@ class Record(Frozen):
 
     def _channels(self, outputs: Any = slice(None), inputs: Any = slice(None)) -> Self:
         ys = positions(outputs, self.output_names, "output")
-        keeps_none = (isinstance(inputs, list) and not inputs) or (isinstance(inputs, slice) and not self.nu)
+        keeps_none = selects_none(inputs) or (isinstance(inputs, slice) and not self.nu)
         us = [] if keeps_none else positions(inputs, self.input_names, "input")
         return self._replace(
             _y=_columns(self._y, ys),

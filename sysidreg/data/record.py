@@ -12,7 +12,7 @@ from ..plots.style import with_unit
 from . import export, filtering, sources, timing
 from .base import Record, merge
 from .readers.files import read_table
-from .signals import as_matrix, channel_levels, channel_names, channel_units, require_finite
+from .signals import as_matrix, channel_levels, channel_names, channel_units, require_finite, selects_none
 from .trend import detrend, retrend
 
 
@@ -109,6 +109,7 @@ class iddata(Record):
         ----------
         inputs, outputs : str, int or sequence of them
             Names, or positions from 0. Left out, the columns called u, u1, ... and y, y1, ...
+            ``inputs=[]`` reads a time series.
         time : str, int, dict or False, optional
             The column of numbers or dates that gives the sample time. Left out, it is a column or index whose
             name, unit or dates mark it as the time. A dict gives each channel its own. False takes the rows as evenly
@@ -246,7 +247,7 @@ def _as_signals(y: Any, u: Any) -> tuple[Array, Array]:
     outputs = as_matrix(y, "y")
     if np.isscalar(u):
         raise ValueError(f"u is the single value {u!r}. Give an array; or for a time series, iddata(y, Ts={u!r}).")
-    is_absent = u is None or (isinstance(u, list) and not u) or getattr(u, "shape", None) == (len(outputs), 0)
+    is_absent = u is None or selects_none(u) or getattr(u, "shape", None) == (len(outputs), 0)
     inputs = np.zeros((len(outputs), 0)) if is_absent else as_matrix(u, "u")
     _require_matching_rows(outputs, inputs)
     sources.require_same_index(y, u)

@@ -60,7 +60,7 @@ def measured_share(data: AnyRecord) -> Array:
 def _response(y: Array, u: Array, rows: Array) -> Array:
     """Simulate the FIR model that fits these rows of `y`. BIC chooses its last lag, and then its first."""
     rows, nu = rows[:: len(rows) // _MOST_ROWS + 1], u.shape[1]
-    if not (n := min(_MOST_TAPS, len(rows) // _ROWS_PER_TAP) // nu):
+    if not nu or not (n := min(_MOST_TAPS, len(rows) // _ROWS_PER_TAP) // nu):
         return np.zeros(len(y))
     u = (u - u[0]) / np.where(np.ptp(u, axis=0), np.ptp(u, axis=0), 1)
     X, target = u[np.maximum(rows[:, None] - np.arange(n), 0)].reshape(len(rows), -1), y[rows] - y[rows].mean()

@@ -108,6 +108,11 @@ def channel_levels(levels: Any, count: int, argument: str) -> Array:
     return array
 
 
+def selects_none(selection: Any) -> bool:
+    """Tell whether a selection of inputs is the empty one that makes a time series."""
+    return isinstance(selection, list | tuple) and not selection
+
+
 def positions(selection: Any, names: Sequence[str], kind: str) -> list[int]:
     """Resolve names, positions from 0, or a slice of positions. An exact name wins over another case."""
     if isinstance(selection, slice):

@@ -16,7 +16,7 @@ from .readers.columns import ROLE_NAMES, column_numbers, filled_label, find_colu
 from .readers.quality import checked_numbers
 from .readers.stamps import TimeOptions
 from .readers.tags import side_by_side
-from .signals import CHUNK, require_finite
+from .signals import CHUNK, require_finite, selects_none
 
 _FILL = "Pass missing='fill' to fill short gaps, cut at long ones, and hold inputs that are logged on change."
 # An input ramped if knowing its next value shrinks the squared error of the states this many times, beyond rounding.
@@ -75,7 +75,7 @@ def frame_arguments(
             # Below the end of a channel, both its time and its value are empty.
             x = x if t is None else np.where(np.isnan(t) & np.isnan(x), 0, x)
             require_finite(x[:, None], "output" if number < len(ys) else "input", [str(frame.columns[column])], _FILL)
-    y, u = np.column_stack(values[: len(ys)]), np.column_stack(values[len(ys) :])
+    y, u = np.hsplit(np.column_stack(values), [len(ys)])
     options = _channel_labels(frame, ys, "output") | _channel_labels(frame, us, "input") | options
     if "past" in frame.attrs:
         options = {"past": [frame.attrs["past"].get(frame.columns[i], np.nan) for i in us]} | options
@@ -164,17 +164,22 @@ def _ramps(x: Array, u: Array) -> bool:
 
 def _role(frame: Any, selection: Any, role: str) -> list[int]:
     """Find the inputs or outputs. Left out, they are those that the file names as such."""
+    if role == "inputs" and selects_none(frame.attrs.get(role) if selection is None else selection):
+        return []
     if selection is None:
         names = [name_and_unit(str(label))[0] for label in frame.columns]
         selection = frame.attrs.get(role) or [i for i, name in enumerate(names) if re.fullmatch(ROLE_NAMES[role], name)]
         if not selection:
-            raise ValueError(f"Say which columns are the inputs= and the outputs=. The columns are {listing(frame)}.")
+            raise ValueError(
+                "Say which columns are the inputs= and the outputs=, with inputs=[] for a time series. The columns "
+                f"are {listing(frame)}."
+            )
     return find_columns(frame, selection)
 
 
 def _channel_labels(frame: Any, columns: list[int], role: str) -> dict[str, Any]:
     labels = [frame.columns[i] for i in columns]
-    if not all(isinstance(label, str) and label.strip() for label in labels):
+    if not labels or not all(isinstance(label, str) and label.strip() for label in labels):
         return {}
     names, units = zip(*map(name_and_unit, labels), strict=True)
     if len(set(names)) < len(names):

@@ -1,5 +1,6 @@
 """Frequency responses straight from the data, without a model."""
 
+import itertools
 import math
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..data.record import iddata
 from ..data.refilling import measured_share, refilled
 from ..data.suitability import require_informative
 from ..models.responses import FrequencyResponse, as_frequencies
+from ..models.spectrum import Spectrum
 from ..structure.lagged import covariances
 
 _WIDEST_DEFAULT_WINDOW = 4096
@@ -23,8 +25,9 @@ class SpectralEstimate(FrequencyResponse):
 
     Attributes
     ----------
-    noise_spectrum : ndarray, (ny, points)
-        The spectrum of what the inputs do not explain. White noise of variance v has the level v Ts.
+    noise_spectrum, noise_spectrum_std : ndarray, (ny, points)
+        The spectrum of what the inputs do not explain, which is all of a time series.
+        White noise of variance v has the level v Ts.
     coherence : ndarray, (ny, points)
         The share of each output's power that the inputs explain.
     method : {"spa", "etfe"}
@@ -33,9 +36,20 @@ class SpectralEstimate(FrequencyResponse):
     """
 
     noise_spectrum: Array
+    noise_spectrum_std: Array
     coherence: Array
     method: str
     window: int
+
+    def spectrum(self) -> Spectrum:
+        """Return `noise_spectrum` with its band, as a linear model's `spectrum` does."""
+        mean, std = self.noise_spectrum, self.noise_spectrum_std
+        return Spectrum._from_fields(omega=self.omega, mean=mean, std=std, source=self.source)
+
+    def plot(self, ax: Any = None, *, confidence: float = 0.95, label: str | None = None) -> Any:
+        """Draw a Bode plot with bands, or the spectrum of a time series, and return the figure."""
+        draw = super().plot if self.source.nu else self.spectrum().plot
+        return draw(ax, confidence=confidence, label=label)
 
     def _is_raw(self) -> bool:
         return self.method == "etfe"
@@ -47,7 +61,7 @@ def spa(data: iddata, window: int | None = None, omega: Any = None) -> SpectralE
     Parameters
     ----------
     data : iddata
-        Taken in open loop: feedback biases the result.
+        Taken in open loop: feedback biases the result. Without inputs there is only the spectrum.
     window : int, optional
         The width of the Hann lag window. It resolves about 2 pi / window rad/sample; a wider one is noisier.
         Left out, it is chosen by generalised cross-validation.
@@ -61,7 +75,7 @@ def spa(data: iddata, window: int | None = None, omega: Any = None) -> SpectralE
     >>> spa(data, omega=[0.01, np.pi / 3]).magnitude.round(1)
     array([[[2. , 1.2]]])
     """
-    require_informative(data, 20)
+    require_informative(data, 20, needs_input=False)
     signals, scale = _standardised(data)
     longest = max(rows.shape[1] for rows in signals)
     widest = min(longest // 3, _WIDEST_DEFAULT_WINDOW) if window is None else whole_number(window, "window", 2)
@@ -87,7 +101,7 @@ def etfe(data: iddata, smoothing: int | None = None) -> SpectralEstimate:
     """Return the empirical transfer function estimate: the ratio of the output's and the input's Fourier transform.
 
     Where the data have a `period`, whole periods are averaged, and there is no leakage. Frequencies that the
-    input does not excite are left out.
+    input does not excite are left out. Of a time series, `noise_spectrum` is the periodogram.
 
     Parameters
     ----------
@@ -102,12 +116,12 @@ def etfe(data: iddata, smoothing: int | None = None) -> SpectralEstimate:
     >>> etfe(iddata(2 * np.roll(u, 1), u, period=8)).magnitude.round(9)
     array([[[2., 2., 2., 2.]]])
     """
-    require_informative(data)
+    require_informative(data, needs_input=False)
     signals, scale = _standardised(data)
     segments, size = _segments(data, signals)
     lines = fft.rfft(segments, size)[..., 1:].transpose(2, 1, 0) / math.sqrt(size)
     power = np.sum(np.abs(lines[:, data.ny :]) ** 2, axis=(1, 2))
-    excited = np.flatnonzero(power > _LEAST_POWER * power.max())
+    excited = np.flatnonzero(power > _LEAST_POWER * power.max()) if data.nu else np.arange(len(power))
     default = 1 if len(data.experiments) >= data.nu else 4 * data.nu
     pooled = default if smoothing is None else whole_number(smoothing, "smoothing", 1)
     if pooled * len(data.experiments) < data.nu or pooled > len(excited):
@@ -168,7 +182,10 @@ def _on_grid(tapered: Array, size: int) -> Array:
 
 
 def _best_window(signals: list[Array], products: Array, ny: int) -> int:
-    """Return the window with the lowest generalised cross-validation error; each lag of it costs a parameter."""
+    """Return the window with the lowest generalised cross-validation error; each lag of it costs a parameter.
+
+    A time series has no response to validate, so the likelihood of its spectrum decides.
+    """
     count, nu, widest = sum(rows.shape[1] for rows in signals), len(products) - ny, products.shape[-1] // 2
     transforms = [fft.rfft(rows) / math.sqrt(rows.shape[1]) for rows in signals]
 
@@ -182,8 +199,16 @@ def _best_window(signals: list[Array], products: Array, ny: int) -> int:
                 errors[i] += np.sum(np.abs(lines[i] - fitted) ** 2)
         return float(np.log(errors).mean()) - 2 * math.log(max(1 - nu * window / count, 1e-9))
 
+    def whittle(window: int) -> float:
+        """Return AIC by Whittle's likelihood. The lags of a Hann window count as half as many parameters."""
+        smooth, loss = _solve(_on_grid(_tapered(products, window), 16 * window), ny)[2] + 1e-300, 0.0
+        for lines, i in itertools.product(transforms, range(ny)):
+            level = np.interp(np.linspace(0, 1, lines.shape[1]), np.linspace(0, 1, len(smooth)), smooth[:, i])
+            loss += 2 * np.sum(np.log(level) + np.abs(lines[i]) ** 2 / level)
+        return loss + ny * window
+
     candidates = np.geomspace(min(8, widest), widest, max(round(2 * math.log2(widest / 8)), 0) + 1)
-    return min(map(round, candidates), key=score)
+    return min(map(round, candidates), key=score if nu else whittle)
 
 
 def _solve(spectra: Array, ny: int) -> tuple[Array, Array, Array]:
@@ -214,8 +239,10 @@ def _estimate(
     # The error is circular: half of its variance is in each of the real and the imaginary part.
     spread = std[..., None] * np.array([1, 1j]) / math.sqrt(2)
     power = np.abs(spectra.diagonal(axis1=1, axis2=2)[:, : data.ny]) + 1e-300
+    level = (noise * scale[: data.ny] ** 2).T * (data.Ts or 1.0)
     return SpectralEstimate(data, omega, np.moveaxis(response * units, 0, -1), spread)._replace(
-        noise_spectrum=(noise * scale[: data.ny] ** 2).T * (data.Ts or 1.0),
+        noise_spectrum=level,
+        noise_spectrum_std=level / math.sqrt(max(averages - data.nu, 1)),
         coherence=np.clip(1 - noise / power, 0, 1).T,
         method=method,
         window=window,

@@ -139,7 +139,7 @@ class Model(storage.Storable, ABC):
     def _sim(self, record: iddata, past: Any) -> Array:
         u = record.u
         if past is None:
-            if record.past is None and not record.history and np.all(u == u[0]):
+            if record.past is None and not record.history and u.size and np.all(u == u[0]):
                 raise ValueError(
                     "The input is constant and its past is unknown, so the output would be a flat line. Pass "
                     "past='zero' for a step from rest, or past='steady' for the flat line."
@@ -152,7 +152,15 @@ class Model(storage.Storable, ABC):
         earlier = self._as_inputs(past, "past")
         return self._free_run(np.concatenate([earlier, u]), earlier[0])[len(earlier) :]
 
+    def _require_input(self) -> None:
+        if not self.nu:
+            raise ValueError(
+                "The model describes a time series, and has no input to respond to. See its forecast, spectrum and "
+                "noise_model."
+            )
+
     def _as_inputs(self, values: Any, name: str) -> Array:
+        self._require_input()
         inputs = as_matrix(values, name, row_is_signal=self.nu == 1)
         if inputs.shape[1] != self.nu:
             hint = f" It looks transposed: pass {name}.T." if len(inputs) == self.nu else ""
@@ -192,8 +200,7 @@ class Model(storage.Storable, ABC):
 
     def __repr__(self) -> str:
         timing = "Ts unspecified" if self.Ts is None else f"Ts = {self.Ts:g} s" if self.Ts else "continuous"
-        channels = f"{', '.join(self.input_names)} -> {', '.join(self.output_names)}"
-        return f"{type(self).__name__}: {channels}, {self._structure()}, {timing}"
+        return f"{type(self).__name__}: {written_channels(self)}, {self._structure()}, {timing}"
 
     def _repr_html_(self) -> str:
         fit = f"estimation fit [%], {self.report.fit_kind}" if "fit_kind" in self.report else "estimation fit [%]"
@@ -216,6 +223,12 @@ def warn_of_overflow(y: Array, names: tuple[str, ...]) -> None:
             f"The output {names[output]!r} overflows at sample {sample}: the model is unstable, or diverges on this "
             "input. Run it over fewer samples, or inside the loop that stabilises it."
         )
+
+
+def written_channels(source: iddata | Model) -> str:
+    """Name the inputs and the outputs of a model or a record."""
+    inputs, outputs = ", ".join(source.input_names), ", ".join(source.output_names)
+    return f"{inputs} -> {outputs}" if inputs else f"time series {outputs}"
 
 
 def labels_of(source: iddata | Model) -> dict[str, Any]:

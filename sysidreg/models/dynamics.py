@@ -160,13 +160,13 @@ class LinearDynamics(Model):
 
     def _integrator_counts(self) -> Array:
         """Return how many integrators lie in series before each output."""
-        return self._integrators(_PRACTICALLY)[0].max(axis=1)
+        return self._integrators(_PRACTICALLY)[0].max(axis=1, initial=0)
 
     def _integrators(self, tolerance: float) -> tuple[Array, float]:
         """Return the integrators in each channel, (ny, nu), and a frequency at which they alone shape the response."""
         unit = self._corner_frequencies()[1] if self.Ts == 0 else 1 / (self.Ts or 1.0)
         offsets = self.poles() / unit if self.Ts == 0 else self.poles() - 1
-        if not (most := count_at_origin(offsets, tolerance)):
+        if not self.nu or not (most := count_at_origin(offsets, tolerance)):
             return np.zeros((self.ny, self.nu), dtype=int), 0.0
         # Halfway, on a logarithmic scale, from these poles to the others.
         distances = np.append(np.sort(np.abs(offsets)), 1.0)
@@ -176,6 +176,7 @@ class LinearDynamics(Model):
 
     def _static_terms(self, response: Callable[[Array], Array]) -> tuple[Array, Array]:
         """Return the powers n and the factors K of the asymptotes K / s^n of `_at`, or the spread of K."""
+        self._require_input()
         powers, omega = self._integrators(_EXACTLY)
         with np.errstate(divide="ignore", invalid="ignore"):
             values = response(self._points(np.array([omega])))[:, :, 0]
@@ -190,7 +191,7 @@ class LinearDynamics(Model):
 
     def _settling(self, share: float = 1e-4) -> int | None:
         memory = self._memory()
-        if not memory:
+        if not (memory and self.nu):
             return memory
         first = self._first_lag()
         return max(_last_lag(self._pulse(min(memory + 1, 100_000) - first), share) + first, 0)
@@ -241,6 +242,7 @@ class LinearDynamics(Model):
 
     def zeros(self) -> Array:
         """Return the zeros; with several channels, the transmission zeros of a square model."""
+        self._require_input()
         if self.nu == self.ny == 1:
             return np.roots(self._polynomials()[0][0][0]).astype(complex)
         if self.nu != self.ny:
@@ -258,6 +260,8 @@ class LinearDynamics(Model):
         return _squeezed(np.where(powers > 0, np.nan, np.linalg.norm(spread, axis=-1)))
 
     def __str__(self) -> str:
+        if not self.nu:
+            return "\n".join([repr(self), *self._equations()])
         (powers, factors), (_, spread) = self._static_terms(self._at), self._static_terms(self._spread_at)
         errors = np.linalg.norm(spread, axis=-1) if spread.size else None
         return "\n".join([repr(self), *self._equations(), written_gains(self, powers, factors, errors)])
@@ -295,10 +299,12 @@ class LinearDynamics(Model):
 
     def to_ss(self) -> ct.StateSpace:
         """Return a python-control StateSpace. Like every export it leaves out the offset."""
+        self._require_input()
         return ct.ss(*map(np.array, self._realise()), **self._control_keywords())
 
     def to_tf(self) -> ct.TransferFunction:
         """Return a python-control TransferFunction. Close loops on long models with `feedback` instead."""
+        self._require_input()
         numerators, denominators = ([list(map(np.array, row)) for row in rows] for rows in self._polynomials())
         return ct.tf(numerators, denominators, **self._control_keywords())
 
@@ -329,6 +335,7 @@ class LinearDynamics(Model):
         return (corners.min(), corners.max()) if len(corners) else (1.0, 1.0)
 
     def _time_grid(self, points: int | None) -> tuple["LinearDynamics", int]:
+        self._require_input()
         model = self
         if self.Ts == 0:
             slowest, fastest = self._corner_frequencies()
@@ -336,6 +343,7 @@ class LinearDynamics(Model):
         return model, model._horizon() if points is None else whole_number(points, "points", 1)
 
     def _frequencies(self, omega: Any) -> Array:
+        self._require_input()
         if omega is None:
             if self.Ts == 0:
                 slowest, fastest = self._corner_frequencies()

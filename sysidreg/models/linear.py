@@ -20,10 +20,13 @@ from .connection import connect
 from .dynamics import LinearDynamics
 from .fields import FieldCheck
 from .forecast import Forecast, forecast
-from .responses import HankelValues, control_labels
+from .responses import HankelValues, as_frequencies, control_labels
+from .spectrum import Spectrum
 
 # A pole counts as unstable beyond this radius, within which rounding scatters a double integrator.
 _UNSTABLE = 1 + 1e-6
+# The default frequencies of a spectrum in rad/sample, which lie close enough to show a sharp resonance.
+_SPECTRUM_GRID = np.geomspace(1e-3 * np.pi, np.pi, 1000)
 
 
 class LinearModel(LinearDynamics):
@@ -62,6 +65,43 @@ class LinearModel(LinearDynamics):
             return ct.tf(*in_powers_of_z(*self._noise_filters()[0]), **keywords)
         numerators, denominator = system.polynomials()
         return ct.tf(numerators[0, 0], denominator, **keywords)
+
+    def spectrum(self, omega: Any = None) -> Spectrum:
+        """Return the power spectrum of the noise H e, which for a time series is that of the outputs.
+
+        Parameters
+        ----------
+        omega : array_like, optional
+            Frequencies in rad/s, or rad/sample where Ts is unspecified.
+
+        Returns
+        -------
+        Spectrum
+            With `mean` and `std` of shape (ny, points), `band` and `plot`. `std` holds the uncertainty of the noise
+            variance, and of those coefficients of H that are among the model's `parameters`.
+
+        Examples
+        --------
+        >>> import sysidreg as sr
+        >>> sr.idpoly.from_coefficients(A=[1, -0.5], noise_variance=1).spectrum([0, np.pi]).mean.round(3)
+        array([[4.   , 0.444]])
+        """
+        if self.Ts == 0 and (Ts := self._noise_sample_time()):
+            return self._sampled(Ts).spectrum(omega)
+        if not self._noise_covariance().any():
+            raise ValueError("The model has no noise variance, and so no spectrum. Estimate it from data.")
+        step = self.Ts or 1.0
+        omega = _SPECTRUM_GRID / step if omega is None else as_frequencies(omega)
+
+        def power(model: LinearModel) -> Array:
+            H = model._noise_realisation().at(self._points(omega))
+            return step * np.einsum("ijk,jl,ilk->ik", H, model._noise_covariance(), H.conj()).real
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            mean, slopes = power(self), self._slopes(power) if self._has_states else []
+        # A variance that was estimated from N samples has a relative variance of 2 / N.
+        variance = np.sum(np.square(slopes), axis=0) + mean**2 * 2 / self.report.get("samples", np.inf)
+        return Spectrum._from_fields(omega=omega, mean=mean, std=np.sqrt(variance), source=self)
 
     def to_predictor(self, Ts: float | None = None) -> ct.StateSpace:
         """Return the steady-state Kalman predictor, from the inputs and the measured outputs to their prediction.
@@ -154,11 +194,13 @@ class LinearModel(LinearDynamics):
         >>> small.poles().real.round(6), round(small.dcgain(), 6)
         (array([0.8]), 5.0)
         """
+        self._require_input()
         matrices, report = reduction.reduce(self, order)
         return idss._like(self, matrices, report=report)
 
     def hsvd(self) -> HankelValues:
         """Return the Hankel singular values, to print or plot, with the order that `reduce` would choose."""
+        self._require_input()
         return reduction.hankel_values(self)
 
     def to_continuous(self, intersample: str = "zoh") -> "LinearModel":
@@ -183,6 +225,7 @@ class LinearModel(LinearDynamics):
         intersample = one_of(intersample, "intersample", ("zoh", "foh"))
         if self.Ts == 0:
             return self
+        self._require_input()
         matrices, report = continuous.to_continuous(self, intersample)
         return idss._like(self, matrices, Ts=0.0, report=report)
 
@@ -335,5 +378,8 @@ def _inverse(operand: Any) -> Any:
 
 
 def _connect(operation: Callable[[Any, Any], ct.StateSpace], left: Any, right: Any) -> idss:
+    for operand in (left, right):
+        if isinstance(operand, LinearModel):
+            operand._require_input()
     system, labels, factors = connect(operation, left, right)
     return idss(system, **labels)._replace(_factors=tuple(map(as_linear, factors)))

@@ -12,7 +12,7 @@ from ..data.record import iddata
 from ..display import format_value
 from ..frozen import Frozen
 from ..plots.responses import Curves, plot_frequency_response, plot_hankel_values, plot_time_response
-from .base import Model
+from .base import Model, written_channels
 
 
 class Response(Frozen):
@@ -30,8 +30,7 @@ class Response(Frozen):
     std: Array
 
     def __repr__(self) -> str:
-        channels = f"{', '.join(self.source.input_names)} -> {', '.join(self.source.output_names)}"
-        return f"{type(self).__name__}: {channels}, {self.mean.shape[-1]} points"
+        return f"{type(self).__name__}: {written_channels(self.source)}, {self.mean.shape[-1]} points"
 
 
 class TimeResponse(Response):

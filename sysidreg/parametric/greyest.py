@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array, flag, warn, whole_numbers
-from ..data.record import iddata, require_iddata
-from ..data.suitability import require_informative
+from ..data.record import iddata
+from ..data.suitability import require_informative, require_input
 from ..lti.realise import from_control
 from ..lti.statespace import Realisation
 from ..models.base import labels_of
@@ -65,7 +65,7 @@ class greyest(StateSpaceEstimate):
     def __init__(self, data: iddata, model: idgrey, *, delay: Any = None, offset: bool = True) -> None:
         if not isinstance(model, idgrey):
             raise TypeError(f"model must be an idgrey, as in sr.idgrey(function, parameters), not {model!r}.")
-        first = model.sampled(model.start, require_iddata(data))
+        first = model.sampled(model.start, require_input(data))
         require_informative(data, 10 + len(model.free) + (len(first.A) + 1) * len(data.experiments))
 
         estimate = partial(_estimate, data, model, flag(offset, "offset"))

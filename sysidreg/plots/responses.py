@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array
-from .style import COLOURS, MEASURED, Labels, axes_grid, legend, literal, next_colour, time_label, with_unit
+from .style import (
+    COLOURS,
+    MEASURED,
+    Labels,
+    axes_grid,
+    frequency_label,
+    legend,
+    literal,
+    next_colour,
+    time_label,
+    with_unit,
+)
 
 
 class Curves(NamedTuple):
@@ -54,8 +65,23 @@ def plot_frequency_response(
         line_with_band(ax, omega, mean + turns, lower + turns, upper + turns, label, marked)
         ax.set_xscale("log")
         ax.set_ylabel(literal(f"{labels.output_names[i]}: " + ("phase [deg]" if is_phase else "gain [dB]")))
-    unit = "rad/sample" if labels.Ts is None else "rad/s"
-    _finish(axes, labels, "Frequency response", confidence, f"Frequency [{unit}]")
+    _finish(axes, labels, "Frequency response", confidence, frequency_label(labels.Ts))
+    return figure
+
+
+def plot_spectrum(omega: Array, power: Curves, labels: Labels, confidence: float, label: str | None, ax: Any) -> Any:
+    """Draw each output's `power`, whose curves are (ny, points), on logarithmic axes."""
+    figure, axes = axes_grid(ax, len(labels.output_names), 1)
+    shown = np.argsort(omega)[np.sum(omega <= 0) :]
+    for i, ax in enumerate(axes[:, 0]):
+        mean, lower, upper = (curve[i, shown] for curve in power)
+        line_with_band(ax, omega[shown], mean, lower, upper, label)
+        unit = labels.output_units[i] and f"({labels.output_units[i]})²" + " s" * bool(labels.Ts)
+        ax.set(xscale="log", yscale="log", ylabel=literal(with_unit(labels.output_names[i], unit)))
+    band = f", {100 * confidence:g} % band" if axes[0, 0].collections else ""
+    axes[0, 0].set_title(f"Power spectrum{band}", fontsize="medium")
+    axes[-1, 0].set_xlabel(frequency_label(labels.Ts))
+    legend(axes[0, 0])
     return figure
 
 

@@ -34,6 +34,10 @@ def time_label(Ts: float | None) -> str:
     return "Time [samples]" if Ts is None else "Time [s]"
 
 
+def frequency_label(Ts: float | None) -> str:
+    return "Frequency [rad/sample]" if Ts is None else "Frequency [rad/s]"
+
+
 def axes_grid(ax: Any, rows: int, columns: int, sharex: Any = "col") -> tuple[Any, Array]:
     """Return the figure and a (rows, columns) array of axes: those of `ax`, which may be a figure, or new ones."""
     if ax is None:

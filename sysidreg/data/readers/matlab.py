@@ -166,8 +166,10 @@ def _iddata_table(fields: dict[str, Any], variable: str) -> Any:
         return each(name)[index] if index < len(each(name)) else None
 
     ys, us = each("OutputData", "y"), each("InputData", "u")
-    if _text(fields.get("Domain")).casefold() == "frequency" or not (ys and us and np.size(ys[0]) and np.size(us[0])):
-        raise ValueError(f"The iddata {variable!r} is not a record of both inputs and outputs in the time domain.")
+    if _text(fields.get("Domain")).casefold() == "frequency" or not (ys and np.size(ys[0])):
+        raise ValueError(f"The iddata {variable!r} is not a record of outputs in the time domain.")
+    if not (us and np.size(us[0])):
+        us = [np.zeros((len(_samples_in_rows(y)), 0)) for y in ys]
     unit = SECONDS_PER_UNIT.get(_text(fields.get("TimeUnit")).casefold() or "s")
     if unit is None:
         raise ValueError(f"The iddata {variable!r} has the unknown TimeUnit {fields['TimeUnit']!r}. Use seconds.")

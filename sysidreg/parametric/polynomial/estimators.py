@@ -1,4 +1,4 @@
-"""The polynomial estimators: ARX, output error, ARMAX and Box-Jenkins."""
+"""The polynomial estimators: AR, ARX, output error, ARMAX and Box-Jenkins."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,11 +9,12 @@ import numpy as np
 from scipy import linalg
 
 from ...checks import Array, flag, one_of, warn, whole_number
-from ...data.past import guessed_samples
+from ...data.past import excerpt, guessed_samples
 from ...data.record import iddata, require_iddata
 from ...data.suitability import require_informative
 from ...models.base import labels_of
-from ...models.scoring import fit_percent
+from ...models.report import Report
+from ...models.scoring import fit_percent, score
 from ...models.unmeasured import ignoring_filled
 from ...priors import as_prior, as_priors
 from ...regression.arx import least_squares, regularized
@@ -27,6 +28,8 @@ from .idpoly import Polynomials, idpoly, polynomial_fields
 
 # For one output. Time grows with their cube.
 _MOST_LINEAR_PARAMETERS, _MOST_SEARCHED_PARAMETERS = 4000, 400
+# So many samples tell a correlation to within about 0.01.
+_CORRELATED_SAMPLES = 8192
 
 
 class arx(idpoly):
@@ -76,7 +79,11 @@ class arx(idpoly):
         criterion: str = "ml",
         offset: bool = True,
     ) -> None:
-        criterion, priors = one_of(criterion, "criterion", ("ml", "gcv")), as_priors(kernel, require_iddata(data).nu)
+        # A time series has no input whose kernel A could take, so it has one of its own.
+        criterion, priors = (
+            one_of(criterion, "criterion", ("ml", "gcv")),
+            as_priors(kernel, require_iddata(data).nu or 1),
+        )
         plain = all(prior.name == as_prior(None).name for prior in priors)
 
         def fit(equation: Equation) -> Fitted:
@@ -87,6 +94,33 @@ class arx(idpoly):
 
         entries = {} if plain else {"prior": [prior.name for prior in priors], "criterion": criterion}
         _estimate(self, data, {"na": na, "nb": nb, "nk": nk}, offset, fit, entries)
+
+
+class ar(arx):
+    """Estimate the autoregression A(q) y = e of a time series, by least squares or under a kernel.
+
+    Parameters
+    ----------
+    data : iddata
+        Without inputs.
+    na, kernel, criterion, offset
+        As for `arx`. The offset is the mean of the series.
+
+    Examples
+    --------
+    >>> import sysidreg as sr
+    >>> from scipy.signal import lfilter
+    >>> y = lfilter([1], [1, -1.5, 0.7], np.random.default_rng(0).standard_normal(5000))
+    >>> sr.ar(sr.iddata(y), 2).A.round(1)
+    array([ 1. , -1.5,  0.7])
+    """
+
+    def __init__(
+        self, data: iddata, na: Any, *, kernel: Any = None, criterion: str = "ml", offset: bool = True
+    ) -> None:
+        if require_iddata(data).nu:
+            raise ValueError("ar models a record without inputs. Use arx, or leave the inputs out with data[:, :, []].")
+        super().__init__(data, na, 0, kernel=kernel, criterion=criterion, offset=offset)
 
 
 class oe(idpoly):
@@ -125,6 +159,8 @@ class oe(idpoly):
 
 class armax(idpoly):
     """Estimate A(q) y = B(q) u + C(q) e. It suits disturbances that enter the plant, and unstable plants in a loop.
+
+    On a record without inputs, ``armax(data, na, 0, nc)`` is the ARMA model A(q) y = C(q) e.
 
     Parameters
     ----------
@@ -204,7 +240,7 @@ def _estimate(
     entries: dict[str, Any],
 ) -> None:
     """Fit each output's equation, and fill `model` with the result."""
-    require_informative(data)
+    require_informative(data, needs_input=isinstance(model, oe) or bool(np.array(orders["nb"], dtype=object).any()))
     tables = _order_tables(orders, data.ny, data.nu)
     equations = [_equation(i, tables, flag(offset, "offset")) for i in range(data.ny)]
     for equation in equations:
@@ -231,16 +267,28 @@ def _estimate(
     model._assign(offset=first if integrates else np.linalg.solve(polynomials.A.sum(axis=-1), constants))
     model._conclude(
         data,
-        next(kind.__name__ for kind in (arx, oe, armax, bj) if isinstance(model, kind)),
+        next(kind.__name__ for kind in (ar, arx, oe, armax, bj) if isinstance(model, kind)),
         [fitted.effective_parameters for fitted in fits],
         math.inf if isinstance(model, oe) else 1,
-        **{name: tables[name].item() if tables[name].size == 1 else tables[name] for name in orders},
+        **{
+            name: tables[name].item() if tables[name].size == 1 else tables[name]
+            for name in orders
+            if tables[name].size
+        },
         **entries,
+        **(_noise_correlation(model, data) if model._coupled else {}),
         **(_least_squares_fit(data, equations, fits) if isinstance(model, arx) else {}),
         outputs={name: fitted.details for name, fitted in zip(data.output_names, fits, strict=True)},
     )
-    if model.report.stable and any(fitted.is_coloured for fitted in fits):
+    if data.nu and model.report.stable and any(fitted.is_coloured for fitted in fits):
         _warn_if_the_criterion_misleads(model, data, tables)
+
+
+def _noise_correlation(model: idpoly, data: iddata) -> dict[str, Array]:
+    """Return the report's correlation of the innovations, which counts in a forecast where the outputs are coupled."""
+    errors = score(excerpt(data, _CORRELATED_SAMPLES), [model._replace(report=Report())], 1).errors[0]
+    unit = errors / (np.linalg.norm(errors, axis=0) + 1e-300)
+    return {"noise_correlation": np.where(np.eye(data.ny, dtype=bool), 1.0, unit.T @ unit)}
 
 
 def _least_squares_fit(data: iddata, equations: Sequence[Equation], fits: Sequence[Fitted]) -> dict[str, Array]:
@@ -292,7 +340,7 @@ def _order_table(value: Any, name: str, rows: int, columns: int | None = None) -
     if entries.shape not in ((), shape, shape[-1:], (1, *shape[-1:])):
         each = "output" if columns is None else "input, or a table with a row for each output"
         raise ValueError(f"{name} has the shape {entries.shape}. Give one number, or one for each {each}: {shape}.")
-    table = np.array([whole_number(entry, name) for entry in entries.flat]).reshape(entries.shape)
+    table = np.array([whole_number(entry, name) for entry in entries.flat], dtype=int).reshape(entries.shape)
     return np.broadcast_to(table, (1, *shape))[0]
 
 

@@ -25,6 +25,7 @@ from ..plausibility import (
     warn_if_drift_dominates,
 )
 from ..search import Noise, Point, minimise, with_noise_model
+from .arma import is_arma, most_likely
 from .prediction_error import evaluate, own_polynomial
 from .starts import Starts
 
@@ -41,6 +42,9 @@ def fit_equation(data: iddata, equation: Equation, start: str) -> Fitted:
             if len(point.colours[0]) == 1 and starts.is_matched(point):
                 break
             point = min(point, minimise(at, at(other().packed())), key=lambda candidate: candidate.loss)
+    if not data.nu:
+        # The slow modes and the hum of a time series are what its model is to describe.
+        return (is_arma(data, equation) and most_likely(data, equation, [point])) or _fitted(equation, parts, point)
     has_state = equation.nc or equation.nd or any(term.poles for term in equation.terms)
     if rivals and has_state and (rival := better_start(point, at_rest, partial(evaluate, equation, rivals))):
         point, parts = rival, rivals

@@ -49,7 +49,7 @@ def _shown(letter: str, std: bool = False) -> property:
 
 
 class idpoly(Parametric):
-    """The model A(q) y = B(q) / F(q) u + C(q) / D(q) e that `arx`, `oe`, `armax` and `bj` estimate.
+    """The model A(q) y = B(q) / F(q) u + C(q) / D(q) e that `ar`, `arx`, `oe`, `armax` and `bj` estimate.
 
     ``print(model)`` writes it out.
 
@@ -89,6 +89,8 @@ class idpoly(Parametric):
     ) -> Self:
         """Build a model from polynomials, shaped as the attributes are. Those left out are 1.
 
+        Without B the model is that of a time series.
+
         `labels` are `offset`, and names and units as for `iddata`.
 
         Examples
@@ -100,9 +102,10 @@ class idpoly(Parametric):
           B(q) = 2 q^-2
           static gain: 4
         """
-        if B is None:
+        if all(part is None for part in (A, B, C, D)) or (B is None and F is not None):
             raise ValueError("Give the numerator B, as in from_coefficients(A=[1, -0.5], B=[0, 1]).")
-        B = _checked(B, "B", None)
+        outputs = max(len(part) if np.ndim(part) > 1 else 1 for part in (A, C, D))
+        B = np.zeros((outputs, 0, 1)) if B is None else _checked(B, "B", None)
         ny, nu, _ = B.shape
         C, D = (_checked(1 if p is None else p, name, (ny,)) for p, name in ((C, "C"), (D, "D")))
         F = _checked(1 if F is None else F, "F", (ny, nu))
@@ -140,7 +143,7 @@ class idpoly(Parametric):
     def _check_fields(self, check: FieldCheck) -> None:
         for polynomial, shape in zip(self._all, ("ny ny *", "ny nu *", "ny *", "ny *", "ny nu *"), strict=True):
             check.array("_coefficients", polynomial, shape)
-        check.that("_coefficients", np.all(self._all.F[..., 0] == 1) and self._all.B.size)
+        check.that("_coefficients", np.all(self._all.F[..., 0] == 1) and self._all.B.shape[-1])
         check.places("_places", self._places, "parameters", len(self._all.flat()))
 
     def _deviated(self, deviation: Array) -> Self:
@@ -203,7 +206,8 @@ class idpoly(Parametric):
 
     def _pulse(self, count: int) -> Array:
         unit = np.eye(count, 1)
-        return np.stack([self._recurse(self._drive(unit * row)).T for row in np.eye(self.nu)], axis=1)
+        pulses = [self._recurse(self._drive(unit * row)).T for row in np.eye(self.nu)]
+        return np.reshape(pulses, (self.nu, self.ny, count)).swapaxes(0, 1)
 
     def _drive(self, u: Array) -> Array:
         """Return B(q) / F(q) u from rest, (N, ny)."""
@@ -243,6 +247,10 @@ class idpoly(Parametric):
 
     def _noise_realisation(self) -> Realisation:
         return self._recursion().after(from_filters(list(zip(self._all.C, self._all.D, strict=True))))
+
+    def _noise_covariance(self) -> Array:
+        sizes = np.sqrt(self.noise_variance)
+        return np.outer(sizes, sizes) * self.report.get("noise_correlation", np.eye(self.ny))
 
     def _has_noise_model(self) -> bool:
         return self._coupled or super()._has_noise_model()
@@ -286,9 +294,12 @@ class idpoly(Parametric):
 
     def _equations(self) -> list[str]:
         polynomials = self._all
-        has = {letter: trimmed(part).shape[-1] > 1 for letter, part in polynomials._asdict().items()} | {"B": True}
+        has = {letter: trimmed(part).shape[-1] > 1 for letter, part in polynomials._asdict().items()} | {
+            "B": self.nu > 0
+        }
         noise = ("C(q) " if has["C"] else "1 " * has["D"]) + "/ D(q) " * has["D"]
-        lines = [f"  {'A(q) ' * has['A']}y(t) = B(q) {'/ F(q) ' * has['F']}u(t) + {noise}e(t)"]
+        plant = f"B(q) {'/ F(q) ' * has['F']}u(t) + " * has["B"]
+        lines = [f"  {'A(q) ' * has['A']}y(t) = {plant}{noise}e(t)"]
         for letter, part in polynomials._asdict().items():
             for index in np.ndindex(part.shape[:-1]) if has[letter] else ():
                 lines.append(f"  {letter}{_subscript(index, part)}(q) = {_written(part[index])}")
