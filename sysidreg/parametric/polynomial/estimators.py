@@ -313,7 +313,7 @@ def _warn_if_the_criterion_misleads(model: idpoly, data: iddata, tables: dict[st
         cause = "a drift" if noise.drifts else "the kind of noise, or too low an order,"
         if evident > NOTABLE_ERROR:
             size = f"is off by about {100 * evident:.0f} %"
-        elif is_exposed and possible > NOTABLE_ERROR and (noise.drifts or find_feedback(data[:, i]).any()):
+        elif is_exposed and possible > 2 * NOTABLE_ERROR and (noise.drifts or find_feedback(data[:, i]).any()):
             size, cause = f"may be off by up to {100 * possible:.0f} %", cause if noise.drifts else "feedback"
         else:
             continue
