@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
 import sysidreg as sr
+from sysidreg.fir.model import FIR
 
 LABELS = {"input_names": ["valve", "fan"], "output_names": ["level", "flow"], "output_units": ["m", "l/s"]}
 
@@ -63,6 +64,14 @@ class ModelContract:
     def test_a_slice_is_simulated_from_its_history(self, model):
         data = two_by_two(300, seed=3)
         assert_allclose(model.sim(data[120:]).y, model.sim(data).y[120:], atol=1e-6)
+
+    def test_a_warm_up_sets_the_start_and_reads_no_later_output(self, model):
+        data = two_by_two(60, seed=10)
+        warmed, later = model.sim(data, warmup=15).y, np.arange(60)[:, None] >= 15
+        assert np.linalg.norm((warmed - data.y)[:15]) < 0.5 * np.linalg.norm((model.sim(data).y - data.y)[:15])
+        assert_array_equal(model.sim(sr.iddata(data.y + 9 * later, data.u, 0.1), warmup=15).y, warmed)
+        assert_allclose(sr.compare(data, model, warmup=15).rmse[0] ** 2, np.mean((warmed - data.y)[15:] ** 2, axis=0))
+        assert np.all(sr.compare(data, model, start="fit").fit > self.least_fit - 5)
 
     def test_units_and_levels_only_move_the_result(self):
         data, test = (two_by_two(seed=seed)[:, 0, :] for seed in (0, 1))
@@ -141,6 +150,15 @@ class LinearModelContract(ModelContract):
         assert forecast.mean.shape == forecast.std.shape == (10, 2)
         assert_allclose(forecast.mean[-1], model.predict(data, 10).y[-1], atol=1e-4)
         assert np.all(np.abs(forecast.mean - data.y[390:]) < 5 * forecast.std)
+
+    def test_the_found_state_gives_the_fitted_run(self, model):
+        data = two_by_two(60, seed=11)
+        if isinstance(model, FIR):
+            with pytest.raises(ValueError, match="warmup"):
+                model.findstates(data)
+        else:
+            fitted = sr.compare(data, model, start="fit").simulations[0]
+            assert_allclose(model.sim(data, x0=model.findstates(data)).y, fitted.y)
 
     def test_responses_have_bands(self, model):
         for response in (model.impulse(), model.step(), model.bode()):

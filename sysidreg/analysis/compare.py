@@ -8,15 +8,19 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..checks import Array, warn, whole_number
+from ..checks import Array, one_of, warn, whole_number
 from ..data.record import iddata, require_iddata
 from ..display import Table
 from ..frozen import Tabulated
-from ..models.base import Model
+from ..models.base import Model, checked_warmup
+from ..models.dynamics import LinearDynamics
 from ..models.linear import as_linear
-from ..models.scoring import fit_kind, score
+from ..models.scoring import Scores, fit_kind, score, score_from_outputs, scored_outputs
 from ..plots.signals import plot_comparison
 from .iosystem import IOSystem
+
+# The start is blamed where another would leave less than this share of the error, and gain so many points of fit.
+_LEFT_BY_A_START, _NOTABLE_GAIN = 0.5, 2.0
 
 
 class Comparison(Tabulated):
@@ -68,12 +72,19 @@ class Comparison(Tabulated):
         return [Table(header, rows), scored, *self._hints]
 
 
-def compare(data: iddata, *models: Any, k: int | float | None = None, names: Sequence[str] | None = None) -> Comparison:
+def compare(
+    data: iddata,
+    *models: Any,
+    k: int | float | None = None,
+    warmup: int | None = None,
+    start: str = "auto",
+    names: Sequence[str] | None = None,
+) -> Comparison:
     """Score the free run of each model, or its predictions, on the same samples of `data`.
 
-    No state is fitted to the scored samples. A slice is simulated from its history. Where the past is unknown the
-    models start steady, and the samples that this guess affects are left out, up to a third of the record. A model's
-    integrators start from the outputs that were measured before the first scored sample.
+    By default no state is fitted to the scored samples. A slice is simulated from its history. Where the past is
+    unknown the models start steady, and the samples that this guess affects are left out, up to a third of the record.
+    A model's integrators start from the outputs that were measured before the first scored sample.
 
     Parameters
     ----------
@@ -85,8 +96,17 @@ def compare(data: iddata, *models: Any, k: int | float | None = None, names: Seq
         Score the predictions `k` steps ahead, as `predict` gives them. They flatter a model on a slow plant, since
         the last measured output is already close to the next. Infinite, the models run freely. That is the default,
         but for a time series, which is predicted one step ahead.
+    warmup : int, optional
+        Set each model's start from the first so many outputs of each experiment, as `sim` does, and score the rest.
+    start : {"auto", "fit"}
+        "fit" fits each model's initial state to all samples and scores them all, as MATLAB does. That flatters a
+        model on a short record. FIR and nonlinear models take the whole record as their warm-up.
     names : sequence of str, optional
         Labels for the table and the plot.
+
+    Returns
+    -------
+    Comparison
 
     Examples
     --------
@@ -101,13 +121,26 @@ def compare(data: iddata, *models: Any, k: int | float | None = None, names: Seq
     labels, wrapped = checked_names(models, names), [as_model(model) for model in models]
     k = (math.inf if data.nu else 1) if k is None else k
     steps = math.inf if k == math.inf else whole_number(k, "k", 1)
-    scores = score(data, wrapped, steps)
+    is_fitted = one_of(start, "start", ("auto", "fit")) == "fit"
+    if is_fitted and warmup is not None:
+        raise ValueError("warmup and start='fit' each set the start. Give only one of them.")
+    warmup = None if warmup is None else checked_warmup(warmup, data)
+    is_guessed = not is_fitted and warmup is None
+    scores = score(data, wrapped, steps) if is_guessed else score_from_outputs(data, wrapped, steps, warmup)
     hints = ["Integrators start from the outputs measured before the scored samples."] * scores.started
-    hints += [
-        f"{label} misses mainly the mean, and has no offset. Detrend the data, or pass idss(system, offset=...)."
-        for label, model, errors in zip(labels, wrapped, scores.errors, strict=True)
-        if not model.offset.any() and _misses_the_mean(scores.y, errors)
-    ]
+    for label, model, errors in zip(labels, wrapped, scores.errors, strict=True):
+        may_blame = is_guessed and (steps == math.inf or not model._has_noise_model())
+        if may_blame and (left := _errors_from_a_better_start(data, model, scores, errors)) is not None:
+            errors = left
+            hints.append(
+                f"{label} is slow to forget its start, and most of its error comes from the guess of the past. Pass "
+                "warmup=n to set the start from the first n outputs, or start='fit'."
+            )
+        if not model.offset.any() and _misses_the_mean(scores.y, errors):
+            hints.append(
+                f"{label} misses mainly the mean, and has no offset. Detrend the data, or pass "
+                "idss(system, offset=...)."
+            )
     if filled := len(data) - sum(scores.skipped) - sum(scores.skipped_at_end) - len(scores.y):
         hints.append(f"{filled} of these samples were filled in, and are not scored.")
     for name in np.array(data.output_names)[np.ptp(scores.y, axis=0) == 0]:
@@ -122,7 +155,7 @@ def compare(data: iddata, *models: Any, k: int | float | None = None, names: Seq
         skipped=scores.skipped,
         skipped_at_end=scores.skipped_at_end,
         _hints=tuple(hints),
-        start=_describe_start(data, scores.skipped),
+        start=_describe_start(data, scores.skipped, is_fitted, warmup),
     )
 
 
@@ -155,6 +188,25 @@ def model_names(models: Sequence[Any]) -> list[str]:
     return [kind if counts[kind] == 1 else f"{kind} {kinds[: i + 1].count(kind)}" for i, kind in enumerate(kinds)]
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def _errors_from_a_better_start(data: iddata, model: Model, scores: Scores, errors: Array) -> Array | None:
+    """Return the errors of a linear model's free run from a warm-up, if a guess of the past caused most of `errors`."""
+    model, notable = model._for_data(data), _NOTABLE_GAIN / 100 * scores.y.std(axis=0)
+    before = np.sqrt(np.mean(errors**2, axis=0))
+    if (
+        not (isinstance(model, LinearDynamics) and data.nu and np.any(before > notable))
+        or model._integrator_counts().any()
+    ):
+        return None
+    settling, parts = model._settling(), zip(data.experiments, scores.skipped, strict=True)
+    if settling is None or all(part.past is not None or part.history + first >= settling for part, first in parts):
+        return None
+    run = data._map(lambda part: model._with_outputs(part, model._warmed(part, len(part))))._marked_like(data)
+    left = scores.y - scored_outputs(run, scores.skipped, scores.skipped_at_end)
+    after = np.sqrt(np.mean(left**2, axis=0))
+    return left if np.any((before - after > notable) & (after < _LEFT_BY_A_START * before)) else None
+
+
 def _misses_the_mean(y: Array, errors: Array) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):
         return bool(np.any(np.abs(errors.mean(axis=0)) > errors.std(axis=0) + 0.1 * y.std(axis=0)))
@@ -170,7 +222,11 @@ def _start_of(record: iddata) -> str:
     return "from a periodic input" if record.period else "from a steady input"
 
 
-def _describe_start(data: iddata, skipped: tuple[int, ...]) -> str:
+def _describe_start(data: iddata, skipped: tuple[int, ...], is_fitted: bool, warmup: int | None) -> str:
+    if is_fitted:
+        return "from a start that was fitted to them"
+    if warmup:
+        return f"after a warm-up on the first {warmup} outputs"
     starts = map(_start_of, data.experiments)
     left_out = f"; the first {sum(skipped)} are left out since the past is unknown" if any(skipped) else ""
     return " or ".join(dict.fromkeys(starts)) + left_out

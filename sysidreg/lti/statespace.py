@@ -138,7 +138,10 @@ class Realisation(NamedTuple):
         if kept == len(T):
             return state
         seen = self._observed(len(T) - kept).reshape(-1, len(T))
-        return state - drifting @ np.linalg.lstsq(seen @ drifting, seen @ state, rcond=1e-9)[0]
+        # Where integrators cancel in the output, what rounding leaves of their paths must not be inverted.
+        paths = seen @ drifting
+        paths[np.abs(paths) < NEGLIGIBLE * (np.abs(seen) @ np.abs(drifting))] = 0
+        return state - drifting @ np.linalg.lstsq(paths, seen @ state, rcond=NEGLIGIBLE)[0]
 
     def at(self, points: Array) -> Array:
         """Evaluate C (p I - A)^-1 B + D at the complex `points`, (ny, nu, len(points))."""

@@ -8,14 +8,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..checks import Array, one_of, sample_time, warn, whole_number
-from ..data.record import iddata, require_iddata
+from ..data.record import iddata, merge, require_iddata
 from ..data.signals import as_matrix, channel_levels, channel_names, channel_units, require_finite, same_sample_time
 from ..display import html_table, html_text
 from . import storage
 from .fields import FieldCheck
 from .report import Report
+from .warm_up import Memory, warmed_run
 
 _LABELS = ("input_names", "output_names", "input_units", "output_units")
+# The earlier inputs that a warm-up estimates for a model that does not know its memory.
+_USUAL_MEMORY = 20
 
 
 class Model(storage.Storable, ABC):
@@ -73,8 +76,8 @@ class Model(storage.Storable, ABC):
     def ny(self) -> int:
         return len(self.output_names)
 
-    def sim(self, u: Any, *, past: Any = None) -> Any:
-        """Simulate the model in a free run.
+    def sim(self, u: Any, *, past: Any = None, x0: Any = None, warmup: int | None = None) -> Any:
+        """Simulate the model in a free run. At most one of `past`, `x0` and `warmup` sets its start.
 
         Parameters
         ----------
@@ -83,23 +86,47 @@ class Model(storage.Storable, ABC):
         past : {"steady", "zero"}, float or array_like, optional
             The input before the first sample: held at its first value, at zero or at a level, or given as
             samples. Left out, it is the record's history, then its `past`, and otherwise steady.
+        x0 : array_like, optional
+            The state at the first sample, as `findstates` returns it. Only for a linear model that is no FIR model.
+        warmup : int, optional
+            Estimate the start of each experiment of an iddata from its first so many measured outputs. No later
+            one is read.
 
         Returns
         -------
         ndarray or iddata
             An iddata for an iddata. Otherwise (N,) for a 1-D input and one output, else (N, ny).
+
+        Examples
+        --------
+        >>> import sysidreg as sr
+        >>> model = sr.idss.from_coefficients(0.5, 1, 1, 0)
+        >>> model.sim([0, 0, 1, 1], x0=8)
+        array([8., 4., 2., 2.])
+        >>> model.sim(sr.iddata([8, 4, 2, 0], [0, 0, 1, 1]), warmup=3).y.ravel().round(6)
+        array([8., 4., 2., 2.])
         """
+        if sum(start is not None for start in (past, x0, warmup)) > 1:
+            raise ValueError("past, x0 and warmup each set the start. Give only one of them.")
         if isinstance(u, iddata):
             model = self._for_data(u)
+            if x0 is not None:
+                runs = zip(u.experiments, self._sim_from_states(u, x0), strict=True)
+                return merge(*(model._with_outputs(part, y) for part, y in runs))
+            if warmup is not None:
+                count = checked_warmup(warmup, u)
+                return u._map(lambda part: model._with_outputs(part, model._watched(model._warmed, part, count)))
             if past is None and len(u.experiments) > 1:
                 # A log that was cut at its gaps may rest in one stretch, which is no mistake.
                 return u._map(lambda part: model._with_outputs(part, model._watched(model._simulate, part)))
             return u._map(lambda part: model._with_outputs(part, model._watched(model._sim, part, past)))
+        if warmup is not None:
+            raise TypeError("A warm-up reads measured outputs. Pass an iddata, and not the input alone.")
         if self.Ts == 0:
             raise ValueError("A continuous model needs a sample time to simulate. Pass an iddata with Ts.")
         inputs = self._as_inputs(u, "u")
         record = iddata._from_fields(_u=inputs, _start=0, _parts=(), past=None, period=None)
-        y = self._watched(self._sim, record, past)
+        y = self._watched(self._sim, record, past) if x0 is None else self._run_from(inputs, self._as_states(x0, 1)[0])
         return y[:, 0] if np.ndim(u) == 1 and self.ny == 1 else y
 
     def predict(self, data: iddata, k: int | float = 1) -> iddata:
@@ -126,6 +153,39 @@ class Model(storage.Storable, ABC):
     def _predict(self, record: iddata, k: int) -> Array:
         """Return the k-step predictions (N, ny) for one experiment."""
         return self._simulate(record)
+
+    def _has_noise_model(self) -> bool:
+        """Tell whether predictions make use of measured outputs."""
+        return False
+
+    def _warmed(self, record: iddata, count: int) -> Array:
+        """Return the free run (N, ny) over one experiment, from the start that its first `count` outputs call for."""
+        if not count:
+            return self._simulate(record)
+        weights, noise = self._output_weights(record[:count]), float(self._noise_floor().all())
+        return warmed_run(self._free_run, self._input_memory(), record, count, weights, noise)
+
+    def _input_memory(self) -> Memory:
+        settling = self._settling()
+        return Memory(_USUAL_MEMORY if settling is None else settling, np.zeros(self.ny, dtype=int))
+
+    def _as_states(self, x0: Any, experiments: int) -> Array:
+        """Return a state for each experiment in rows."""
+        raise self._without_states()
+
+    def _run_from(self, u: Array, state: Array) -> Array:
+        """Return the outputs (N, ny) of a discrete model, offset included, from this state."""
+        raise self._without_states()
+
+    def _sim_from_states(self, data: iddata, x0: Any) -> list[Array]:
+        """Return the outputs of each experiment, from the states that a user gave."""
+        raise self._without_states()
+
+    def _without_states(self) -> ValueError:
+        return ValueError(
+            f"A {type(self).__name__} model has no state to give or to find. Start it from measured outputs with "
+            "sim(data, warmup=n), or from earlier inputs with sim(u, past=...)."
+        )
 
     def _simulate(self, record: iddata) -> Array:
         """Return the free run (N, ny) over one experiment, from what it knows of its past."""
@@ -213,6 +273,15 @@ class Model(storage.Storable, ABC):
     @abstractmethod
     def _structure(self) -> str:
         """Describe the model's size in a few words."""
+
+
+def checked_warmup(warmup: Any, data: iddata) -> int:
+    """Return the samples of a warm-up that every experiment can hold."""
+    count, shortest = whole_number(warmup, "warmup"), min(map(len, data.experiments))
+    if count > shortest:
+        which = "shortest experiment" if len(data.experiments) > 1 else "record"
+        raise ValueError(f"warmup = {count} is longer than the {which}, which has {shortest} samples. Lower it.")
+    return count
 
 
 def warn_of_overflow(y: Array, names: tuple[str, ...]) -> None:

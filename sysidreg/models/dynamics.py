@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import control as ct
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import signal
 from ..checks import Array, whole_number
 from ..data.record import iddata
 from ..lti.filters import convolve
-from ..lti.initial_state import telling_samples
+from ..lti.initial_state import fit_state, telling_samples
 from ..lti.innovations import predictor_of, with_gain
 from ..lti.realise import from_filters
 from ..lti.statespace import Realisation, count_at_origin, settling_samples
@@ -20,6 +20,7 @@ from .base import Model, warn_of_overflow
 from .fields import FieldCheck
 from .gains import written_gains
 from .responses import FrequencyResponse, TimeResponse, as_frequencies, control_keywords
+from .warm_up import Memory
 
 _MOST_DEFAULT_POINTS = 5000
 # Poles that lie this near to z = 1 are integrators: the first but for rounding, the second over any usual record.
@@ -85,7 +86,6 @@ class LinearDynamics(Model):
         return [(np.ones(1), np.ones(1))] * self.ny
 
     def _has_noise_model(self) -> bool:
-        """Tell whether predictions make use of measured outputs."""
         is_filtered = any(np.any(polynomial[1:]) for pair in self._noise_filters() for polynomial in pair)
         return is_filtered or self._kalman_gain() is not None
 
@@ -220,14 +220,83 @@ class LinearDynamics(Model):
         whole = record.with_history()
         if self._kalman_gain() is not None:
             return self._foreseen(whole.y, self._innovations(whole), k)[record.history :]
-        y = self._simulate(whole)
+        return self._corrected(whole.y, self._simulate(whole), k)[record.history :]
+
+    def _corrected(self, measured: Array, run: Array, k: int) -> Array:
+        """Return a free run plus what each output's noise filter foresees of its errors, `k` steps ahead."""
+        y = run.copy()
         for column, (numerator, denominator) in enumerate(self._noise_filters()):
-            error = whole.y[:, column] - y[:, column]
+            error = measured[:, column] - y[:, column]
             # The last k innovations cannot be foreseen; the rest of the error can.
             unforeseen = signal.lfilter(numerator, denominator, signal.unit_impulse(min(k, len(y))))
             innovations = signal.lfilter(denominator, numerator, error)
             y[:, column] += error - signal.convolve(innovations, unforeseen)[: len(y)]
-        return y[record.history :]
+        return y
+
+    def _input_memory(self) -> Memory:
+        integrators, first = self._integrator_counts(), self._first_lag()
+        settling = None if integrators.any() else self._settling()
+
+        def step_response(count: int) -> Array:
+            return self._pulse(count - first).cumsum(axis=2)[..., -first:]
+
+        return Memory(self._horizon() if settling is None else settling, integrators, step_response)
+
+    def _warmed(self, record: iddata, count: int) -> Array:
+        if self.nu or not count:
+            return super()._warmed(record, count)
+        # A time series has no past input. Its run goes on from the warm-up with innovations of zero.
+        held = np.pad(record.y[:count], ((0, len(record) - count), (0, 0)), "edge")
+        innovations = self._started_innovations(record.forget()._replace(_y=held), count)
+        innovations[:count] = 0
+        return held - self._noise_realisation().response(innovations)
+
+    def _started_innovations(self, record: iddata, count: int) -> Array:
+        """Return `_innovations` from the predictor's state that fits the first `count` of them best."""
+        innovations, predictor = self._innovations(record), self._predictor()
+        state = self._fitted_state(predictor, record[:count], innovations)
+        return innovations - predictor.free_response(state, len(record))
+
+    def _fitted_state(self, system: Realisation, record: iddata, errors: Array) -> Array:
+        """Return the state of `system` whose free response best explains the errors of a record's measured outputs."""
+        count = max(int(min(telling_samples(np.linalg.eigvals(system.A)), len(record))), 1)
+        return fit_state(system, errors[:count], ~record.filled[:count] * self._output_weights(record))[0]
+
+    def _found_state(self, record: iddata) -> Array:
+        """Return the state of a discrete model from which its free run follows one experiment best."""
+        if not self._has_states:
+            raise self._without_states()
+        # What the outputs leave open stays at rest under the first input.
+        system = self._realise()
+        rest = system.rest_state(record.u[0])
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors = record.y - system.simulate(record.u, rest) - self._without_input(len(record))
+        return rest + self._fitted_state(system, record, errors)
+
+    def _state_shift(self, record: iddata) -> Array | float:
+        """Return by how much this model's state exceeds that of `_for_data`, at the first sample of an experiment."""
+        return 0.0
+
+    def _as_states(self, x0: Any, experiments: int) -> Array:
+        if not self._has_states:
+            raise self._without_states()
+        states, count = np.asarray(x0), len(self._realise().A)
+        if states.dtype.kind not in "fiu" or not np.isfinite(states).all():
+            raise ValueError("x0 must hold finite real numbers, as findstates returns them.")
+        if states.shape != (experiments, count) and not (states.size == count == max(states.shape, default=1)):
+            rows = f", or one row for each of the {experiments} experiments" * (experiments > 1)
+            raise ValueError(
+                f"x0 has the shape {states.shape}, but the model has {count} states. Give {count} numbers{rows}."
+            )
+        return np.broadcast_to(states.reshape(-1, count) if count else np.zeros(0), (experiments, count)).astype(float)
+
+    def _run_from(self, u: Array, state: Array) -> Array:
+        return self._watched(lambda: self._realise().simulate(u, state) + self._without_input(len(u)))
+
+    def _sim_from_states(self, data: iddata, x0: Any) -> list[Array]:
+        model = cast(LinearDynamics, self._for_data(data))
+        states = zip(data.experiments, model._as_states(x0, len(data.experiments)), strict=True)
+        return [model._run_from(part.u, state - self._state_shift(part)) for part, state in states]
 
     def _foreseen(self, y: Array, innovations: Array, k: int) -> Array:
         """Return the outputs less what their last `k` innovations added, both (N, ny)."""

@@ -74,7 +74,7 @@ def forecast(source: LinearDynamics, data: iddata, u: Any, steps: int | None) ->
     with np.errstate(over="ignore", invalid="ignore"):
         mean, start_variance = _continued(model, past, planned, is_open)
         std = np.sqrt(
-            _noise_variance(model, len(planned)) + start_variance + _model_variance(model, past, planned, is_open)
+            _noise_variance(model, len(planned)) + start_variance + _model_variance(model, data, past, planned, is_open)
         )
     warn_of_overflow(mean + std, model.output_names)
     t = data.t0 + (len(data) + np.arange(len(planned))) * (data.Ts or 1.0)
@@ -146,13 +146,14 @@ def _noise_variance(model: LinearDynamics, steps: int) -> Array:
     return variance(pulse).cumsum(axis=0) + share * variance(pulse.cumsum(axis=2))
 
 
-def _model_variance(model: LinearDynamics, past: iddata, planned: Array, is_open: bool) -> Array:
+def _model_variance(model: LinearDynamics, data: iddata, past: iddata, planned: Array, is_open: bool) -> Array:
     """Return what the uncertain parameters add to the variance, to first order.
 
-    The offset was estimated with them and makes up for another gain, so they act on deviations from the mean input.
+    The offset was estimated with them and makes up for another gain, so they act on deviations from the
+    record's means.
     """
-    level = past.u.mean(axis=0)
-    steady = past.y.mean(axis=0) if model._memory() is None else model._free_run(level[None], level)[0]
+    recent = data.with_history()[-_LONGEST_PAST:]
+    level, steady = recent.u.mean(axis=0), recent.y.mean(axis=0)
     rest = None if past.past is None else past.past - level
     centred = past._replace(_y=past.y - steady, _u=past.u - level, past=rest)
     run = partial(_continued, past=centred, planned=planned - level, is_open=is_open)

@@ -3,7 +3,7 @@
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import control as ct
 import numpy as np
@@ -177,6 +177,27 @@ class LinearModel(LinearDynamics):
         """
         return forecast(self, data, u, steps)
 
+    def findstates(self, data: iddata) -> Array:
+        """Return the state at the first sample from which the free run follows `data` best, for ``sim(u, x0=...)``.
+
+        It is the least-squares state of `to_ss()`. A continuous model with a dead time has instead the states of its
+        sampled form. A FIR model has too many to fit: use ``sim(data, warmup=n)``.
+
+        Returns
+        -------
+        ndarray
+            (states,), or (experiments, states) for several experiments.
+
+        Examples
+        --------
+        >>> import sysidreg as sr
+        >>> sr.idss.from_coefficients(0.5, 1, 2, 0).findstates(sr.iddata([8, 4, 2, 3], [0, 0, 1, 1])).round(6)
+        array([4.])
+        """
+        model = cast(LinearDynamics, self._for_data(data))
+        states = np.array([model._found_state(part) + self._state_shift(part) for part in data.experiments])
+        return states if len(states) > 1 else states[0]
+
     def reduce(self, order: int | None = None) -> "LinearModel":
         """Return a state-space model with few states and the same static gain, by balanced reduction.
 
@@ -320,6 +341,16 @@ class idss(LinearModel):
 
     def _realise(self) -> Realisation:
         return Realisation(self.A, self.B, self.C, self.D)
+
+    def _state_shift(self, record: iddata) -> Array | float:
+        """Sampled under a ramping input, the states leave out the part that the present input has added to them."""
+        if self.Ts != 0 or record.intersample != "foh" or not record.Ts:
+            return 0.0
+        # A dead time has other states once it is sampled, and those are then the ones that a user gives and gets.
+        if len(self._sampled(record.Ts, "foh")._realise().A) != len(self.A):
+            return 0.0
+        states = Realisation(self.A, self.B, np.eye(len(self.A)), np.zeros_like(self.B))
+        return states.sampled(record.Ts, "foh").D @ record.u[0]
 
     def _resting_output(self) -> Array | None:
         return self._resting

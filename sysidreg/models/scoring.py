@@ -8,7 +8,7 @@ import numpy as np
 
 from ..checks import Array, held_warnings
 from ..data.past import guessed_samples
-from ..data.record import iddata
+from ..data.record import iddata, merge
 from .base import Model
 from .dynamics import LinearDynamics
 from .integrator_start import can_start, started_run
@@ -64,10 +64,43 @@ def score(data: iddata, models: Sequence[Model], k: int | float = math.inf) -> S
             started_run(model, data, counts, skipped) if counts.any() else model.predict(data, k)
             for model, counts in zip(models, integrators, strict=True)
         )
-        runs = tuple(run._marked_like(data) for run in runs)
-        y, *outputs = (scored_outputs(record, skipped, at_end) for record in (data, *runs))
-        errors = y - np.array(outputs)
-    return Scores(runs, skipped, at_end, y, errors, bool(integrating) and any(map(can_start, parts, skipped)))
+        return _scores(data, runs, skipped, at_end, bool(integrating) and any(map(can_start, parts, skipped)))
+
+
+def score_from_outputs(data: iddata, models: Sequence[Model], k: int | float, warmup: int | None) -> Scores:
+    """Score from starts that the first `warmup` outputs set, on the later ones; or if it is None, fit and score all."""
+    models, parts = [model._for_data(data) for model in models], data.experiments
+    skipped = (warmup or 0,) * len(parts)
+    at_end = tuple(max(spared_at_end(part, model) for model in models) for part in parts)
+    if any(first + last >= len(part) for part, first, last in zip(parts, skipped, at_end, strict=True)):
+        raise ValueError(
+            f"warmup = {warmup} leaves no sample to score in a record of {min(map(len, parts))}. Lower it."
+        )
+    with np.errstate(over="ignore", invalid="ignore"), held_warnings():
+        runs = [merge(*(model._with_outputs(p, _started(model, p, k, warmup)) for p in parts)) for model in models]
+        return _scores(data, runs, skipped, at_end, False)
+
+
+def _started(model: Model, part: iddata, k: int | float, warmup: int | None) -> Array:
+    """Return the predictions (N, ny) from a start that the first `warmup` outputs set, or all of them."""
+    count = len(part) if warmup is None else warmup
+    if _runs_freely(model, k):
+        if warmup is None and isinstance(model, LinearDynamics) and model._has_states:
+            return model._run_from(part.u, model._found_state(part))
+        return model._warmed(part, count)
+    if not (count and isinstance(model, LinearDynamics)):
+        return model._predict(part, int(k))
+    if model._has_states:
+        return model._foreseen(part.y, model._started_innovations(part.forget(), count), int(k))
+    return model._corrected(part.y, model._warmed(part, count), int(k))
+
+
+def _scores(
+    data: iddata, runs: Sequence[iddata], skipped: tuple[int, ...], at_end: tuple[int, ...], started: bool
+) -> Scores:
+    marked = tuple(run._marked_like(data) for run in runs)
+    y, *outputs = (scored_outputs(record, skipped, at_end) for record in (data, *marked))
+    return Scores(marked, skipped, at_end, y, y - np.array(outputs), started)
 
 
 def fit_entries(model: Model, data: iddata, k: int | float = math.inf) -> dict[str, Any]:
@@ -112,7 +145,7 @@ def spared_at_end(record: iddata, model: Model) -> int:
     return min(-model._first_lag(), len(record) // 3) if isinstance(model, LinearDynamics) else 0
 
 
-def _runs_freely(model: LinearDynamics, k: int | float) -> bool:
+def _runs_freely(model: Model, k: int | float) -> bool:
     return k == math.inf or not model._has_noise_model()
 
 

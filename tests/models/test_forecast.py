@@ -86,6 +86,17 @@ def test_a_fitted_level_adds_the_variance_of_a_mean():
     assert_allclose(forecast.std**2, 2 + 2 / 4)
 
 
+def test_an_integrating_plant_under_a_random_walk():
+    """Its predictor holds two integrators that cancel in the output."""
+    model = sr.procest.from_coefficients("P1DI", {"Kp": 0.13, "Tp1": 1.3, "Td": 0.3}, drift=-3.9, offset=50)
+    noise = {"noise_numerators": (np.array([1, -0.8]),), "noise_polynomials": (np.array([1.0, -1]),), "_noise_Ts": 0.5}
+    model, rng = model._replace(**noise, noise_variance=np.ones(1)), np.random.default_rng(8)
+    data = sr.iddata(50 + rng.standard_normal(300), 30 + rng.standard_normal(300), 0.5)
+    forecast = model.forecast(data[:295], data.u[295:])
+    assert_allclose(forecast.mean[-1], model.predict(data, 5).y[-1])
+    assert_allclose(forecast.std[:, 0] ** 2, 1 + 0.2**2 * np.arange(5))
+
+
 def test_a_given_past_needs_no_fit():
     model = sr.idss(ct.tf(1, [1, -0.9], True))
     assert_allclose(model.forecast(sr.iddata([5, 5], [1, 1], past=0), [1]).mean, [[1.9]])

@@ -242,6 +242,9 @@ class lolimot(NonlinearModel):
         longer = record.with_history()[record.history - lead :]
         return self._evaluator.predict(*self._measured(longer, reach), min(k, len(longer)))[lead:] + self.offset
 
+    def _has_noise_model(self) -> bool:
+        return bool(self._evaluator.output_reach)
+
     def _memory(self) -> int | None:
         return None if self._evaluator.output_reach else self._evaluator.n - 1
 
