@@ -14,6 +14,7 @@ from ..lti.statespace import Realisation
 from ..models.base import given_fields
 from ..models.fields import FieldCheck
 from ..models.linear import LinearModel
+from ..models.printing import written_taps
 from ..models.report import Report
 
 _FIRST_SAMPLES = 10
@@ -223,6 +224,9 @@ class FIR(LinearModel):
 
     def _horizon(self) -> int:
         return len(self.lags)
+
+    def _equations(self) -> list[str]:
+        return written_taps(self, self.lags, self.taps, self.taps_std)
 
     def _structure(self) -> str:
         early = f" and {self.lead} at negative lags" if self.lead else ""

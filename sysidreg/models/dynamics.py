@@ -18,7 +18,7 @@ from ..lti.realise import from_filters
 from ..lti.statespace import Realisation, count_at_origin, settling_samples
 from .base import Model, warn_of_overflow
 from .fields import FieldCheck
-from .gains import written_gains
+from .printing import written_gains, written_matrices
 from .responses import FrequencyResponse, TimeResponse, as_frequencies, control_keywords
 from .warm_up import Memory
 
@@ -329,15 +329,20 @@ class LinearDynamics(Model):
         return _squeezed(np.where(powers > 0, np.nan, np.linalg.norm(spread, axis=-1)))
 
     def __str__(self) -> str:
+        lines = [repr(self), *self._equations(), *self._noise_lines()]
         if not self.nu:
-            return "\n".join([repr(self), *self._equations()])
+            return "\n".join(lines)
         (powers, factors), (_, spread) = self._static_terms(self._at), self._static_terms(self._spread_at)
         errors = np.linalg.norm(spread, axis=-1) if spread.size else None
-        return "\n".join([repr(self), *self._equations(), written_gains(self, powers, factors, errors)])
+        return "\n".join([*lines, written_gains(self, powers, factors, errors)])
 
     def _equations(self) -> list[str]:
         """Return the lines that write out a model with few coefficients."""
         return []
+
+    def _noise_lines(self) -> list[str]:
+        """Return the variance of a time series' innovations, which is all of its scale."""
+        return [] if self.nu else written_matrices({"variance of e": self._noise_covariance()}, {})
 
     def impulse(self, points: int | None = None) -> TimeResponse:
         """Return the response to an impulse of unit area, as python-control does: the taps divided by Ts."""

@@ -20,6 +20,7 @@ from .connection import connect
 from .dynamics import LinearDynamics
 from .fields import FieldCheck
 from .forecast import Forecast, forecast
+from .printing import written_matrices
 from .responses import HankelValues, as_frequencies, control_labels
 from .spectrum import Spectrum
 
@@ -372,6 +373,14 @@ class idss(LinearModel):
         if self.Ts != 0:
             return super()._impulse(sampled, count)
         return sampled._realise()._replace(B=self.B).markov(count + 1)[..., 1:]
+
+    def _equations(self) -> list[str]:
+        matrices, gain = self._realise()._asdict(), self._kalman_gain()
+        return written_matrices(matrices | ({} if gain is None else {"K": gain}), self._matrix_errors())
+
+    def _matrix_errors(self) -> dict[str, Array]:
+        """Return the standard errors of those matrices that have any, by name."""
+        return {}
 
     def _structure(self) -> str:
         return f"{len(self.A)} state" + "s" * (len(self.A) != 1)

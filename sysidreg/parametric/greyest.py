@@ -14,6 +14,7 @@ from ..lti.realise import from_control
 from ..lti.statespace import Realisation
 from ..models.base import labels_of
 from ..models.linear import idss
+from ..models.printing import written_parameters
 from ..models.unmeasured import ignoring_filled
 from ..priors.idgrey import GreyBoxError, idgrey, sampled_like
 from ..structure.dead_time import long_dead_times
@@ -103,6 +104,9 @@ class greyest(StateSpaceEstimate):
             delay=delays,
             start="at rest" if outcome.at_rest else "estimated",
         )
+
+    def _equations(self) -> list[str]:
+        return written_parameters(self.parameters, self.parameters_std) + super()._equations()
 
 
 class _Sampled(NamedTuple):

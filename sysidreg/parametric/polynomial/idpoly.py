@@ -11,6 +11,7 @@ from ...lti.realise import from_entries, from_filters, from_fraction
 from ...lti.statespace import Realisation, settling_samples
 from ...models.base import given_fields
 from ...models.fields import FieldCheck
+from ...models.printing import with_error
 from ...regression.least_squares import filtered
 from ..base import Parametric
 
@@ -35,12 +36,7 @@ class Polynomials(NamedTuple):
 
 def _shown(letter: str, std: bool = False) -> property:
     def read(model: "idpoly") -> Array:
-        polynomials = model._all
-        if std:
-            flat = np.zeros(len(polynomials.flat()))
-            flat[model._places] = np.linalg.norm(model.spread, axis=1)
-            polynomials = polynomials.filled(flat)
-        values = getattr(polynomials, letter)
+        values = getattr(model._errors if std else model._all, letter)
         if model.ny == 1:
             return values.reshape(-1, values.shape[-1]) if letter in "BF" and model.nu > 1 else values.ravel()
         return values
@@ -125,6 +121,12 @@ class idpoly(Parametric):
     @property
     def _all(self) -> Polynomials:
         return Polynomials(*self._coefficients)
+
+    @property
+    def _errors(self) -> Polynomials:
+        flat = np.zeros(len(self._all.flat()))
+        flat[self._places] = np.linalg.norm(self.spread, axis=1)
+        return self._all.filled(flat)
 
     @property
     def _coupled(self) -> bool:
@@ -300,9 +302,9 @@ class idpoly(Parametric):
         noise = ("C(q) " if has["C"] else "1 " * has["D"]) + "/ D(q) " * has["D"]
         plant = f"B(q) {'/ F(q) ' * has['F']}u(t) + " * has["B"]
         lines = [f"  {'A(q) ' * has['A']}y(t) = {plant}{noise}e(t)"]
-        for letter, part in polynomials._asdict().items():
+        for (letter, part), errors in zip(polynomials._asdict().items(), self._errors, strict=True):
             for index in np.ndindex(part.shape[:-1]) if has[letter] else ():
-                lines.append(f"  {letter}{_subscript(index, part)}(q) = {_written(part[index])}")
+                lines.append(f"  {letter}{_subscript(index, part)}(q) = {_written(part[index], errors[index])}")
         if self.offset.any():
             lines.append(f"  y(t) counts from the offset {', '.join(f'{value:.4g}' for value in self.offset)}")
         return lines
@@ -352,6 +354,11 @@ def _subscript(index: Any, part: Array) -> str:
     return "" if part.size == part.shape[-1] else f"[{','.join(map(str, index))}]"
 
 
-def _written(polynomial: Array) -> str:
-    terms = [f"{value:.4g}" + f" q^-{lag}" * (lag > 0) for lag, value in enumerate(polynomial) if value]
+def _written(polynomial: Array, errors: Array) -> str:
+    terms = []
+    for lag in np.flatnonzero(polynomial):
+        size = with_error(abs(polynomial[lag]), errors[lag])
+        terms.append(
+            "-" * int(polynomial[lag] < 0) + (f"({size})" if "±" in size else size) + f" q^-{lag}" * int(lag > 0)
+        )
     return " + ".join(terms).replace("+ -", "- ") or "0"

@@ -16,6 +16,7 @@ from ...lti.statespace import Realisation
 from ...models.base import given_fields, labels_of
 from ...models.fields import FieldCheck
 from ...models.linear import LinearModel
+from ...models.printing import written_parameters
 from ...models.unmeasured import ignoring_filled
 from ...threads import single_blas_thread
 from ..base import WithOutputNoise, noise_fields
@@ -70,6 +71,9 @@ class procest(WithOutputNoise):
     >>> print(sr.procest(sr.iddata(y, np.ones(100), Ts=1, past=0), "P1D"))
     procest: u1 -> y1, P1D, continuous
       G(s) = 2 exp(-3.4 s) / (1 + 15 s)
+      Kp = 2
+      Tp1 = 15
+      Td = 3.4
       static gain: 2 ± 0 (± one standard error)
     """
 
@@ -219,7 +223,7 @@ class procest(WithOutputNoise):
         for i, j in np.ndindex(self.ny, self.nu):
             place = f"[{i},{j}]" * (self.ny * self.nu > 1)
             lines.append(f"  G{place}(s) = {channels[i][j].written(kinds[i][j])}")
-        return lines
+        return lines + (written_parameters(self.parameters, self.parameters_std) if self.spread.size else [])
 
 
 class SampledProcess(WithOutputNoise):

@@ -37,6 +37,11 @@ class StateSpaceEstimate(WithOutputNoise, idss):
         whole.flat[self._places] += self._matrix_spread @ deviation
         return self._replace(**unjoined(whole, len(self.A))._asdict(), _values=self._values + self.spread @ deviation)
 
+    def _matrix_errors(self) -> dict[str, Array]:
+        errors = np.zeros_like(joined(self._realise()))
+        errors.flat[self._places] = np.linalg.norm(self._matrix_spread, axis=1)
+        return unjoined(errors, len(self.A))._asdict()
+
     def _spread_at(self, points: Array) -> Array:
         """An entry of the joined matrices adds its change, times the paths from the inputs to it and on from it."""
         into, out = (_with_states(own).at(points) for own in (self._realise(), self._realise().dual()))

@@ -98,6 +98,9 @@ class KalmanEstimate(BlackBox):
         discrete = self._discrete and self._discrete._deviated(deviation)
         return super()._deviated(deviation)._replace(K=self.K + self._gain_spread @ deviation, _discrete=discrete)
 
+    def _matrix_errors(self) -> dict[str, Array]:
+        return super()._matrix_errors() | {"K": np.linalg.norm(self._gain_spread, axis=-1)}
+
     def _kalman_gain(self) -> Array | None:
         return self.K if self.K.any() else None
 
