@@ -16,6 +16,9 @@ def behaviour(model):
     """Return a model's outputs for a fixed record, and its bands if it has any."""
     time = np.arange(40)
     data = sr.iddata(np.cos(0.5 * time), np.sign(np.sin(0.3 * time + 1)), 0.1)
+    if not model.nu:
+        forecast = model.forecast(data[:, :, []], 40)
+        return np.concatenate([*forecast.mean.T, *forecast.std.T])
     bands = model.bode(np.linspace(0.5, 30, 40)).std if isinstance(model, LinearModel) else []
     return np.concatenate([np.ravel(part) for part in (model.sim(data).y, model.predict(data, 2).y, bands)])
 
@@ -31,6 +34,7 @@ def models():
         "firreg-integrating": ramping,
         "firreg-negative-lags": sr.firreg(data, 12, nk=-2),
         "irpfir": sr.irpfir(data, grey, 12),
+        "ar": sr.ar(data[:, :, []], 2),
         "arx": sr.arx(data, 1, 1),
         "oe": sr.oe(data, 1, 1),
         "armax": sr.armax(data, 1, 1, 1),

@@ -5,7 +5,7 @@ errors scaled by the geometric mean of its diagonal, the likelihood is a sum of 
 Least squares with a fitted start would instead draw the roots of C to the unit circle.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 
@@ -19,6 +19,7 @@ from ...regression.equation import Equation, Fitted
 from ...regression.least_squares import is_within, monic, pulled_within
 from ...regression.noise import autocovariance
 from ..search import Piece, Point, minimise
+from .starts import Starts
 
 # The roots stay within this radius, at which the stationary covariance can still be factorised.
 _EDGE = 1 - 1e-6
@@ -35,17 +36,20 @@ def is_arma(data: iddata, equation: Equation) -> bool:
     )
 
 
-def most_likely(data: iddata, equation: Equation, starts: Sequence[Point]) -> Fitted | None:
-    """Maximise the likelihood from each least-squares fit, unless the best of those fits is right to be unstable."""
+def most_likely(data: iddata, equation: Equation, starts: Starts, least_squares: Callable[[], Point]) -> Fitted | None:
+    """Maximise the likelihood from several starts. Return None if `least_squares` shows that the series explodes."""
     series, na = [part.y[:, equation.output] for part in data.experiments], equation.reach
     series = [y for y in series if len(y) > equation.size]
     centre = np.mean(np.concatenate(series)) * equation.offset if series else 0.0
     at = partial(_evaluate, [y - centre for y in series], na, equation.offset)
+    # Optima multiply with the coefficients, so there is a start for each of the first three.
+    first, plain = starts.from_long_arx().packed(), starts.from_arx().packed()
+    chosen = [first, np.zeros_like(first), plain][: equation.size] if series else []
     # A start on the edge would have a nearly infinite variance, so its roots are first pulled inside.
-    radius = 1 - 1 / len(data)
-    firsts = (at(_within(start.x, na, radius)) for start in starts if series)
-    best, plain = min((minimise(at, p) for p in firsts if p), key=attrgetter("loss"), default=None), starts[0]
-    if best is None or (not is_within(monic(-plain.x[:na]), 1.0) and plain.gain_over(best) > _EXPLODES):
+    points = (at(_within(x, na, 1 - 1 / len(data))) for x in chosen)
+    best = min((minimise(at, point) for point in points if point), key=attrgetter("loss"), default=None)
+    is_unstable = not all(is_within(monic(-x[:na]), 1.0) for x in (first, plain))
+    if best is None or (is_unstable and least_squares().gain_over(best) > _EXPLODES):
         return None
     spread, A = best.spread(), monic(-best.x[:na])
     count, variance = spread.shape[1] + equation.offset * len(series), best.noise_variance(spread.shape[1])[0]

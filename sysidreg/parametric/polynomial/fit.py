@@ -34,6 +34,10 @@ def fit_equation(data: iddata, equation: Equation, start: str) -> Fitted:
     """Search from the first start, and from the others while the errors hold something left to explain."""
     parts, rivals, at_rest = layouts(data, equation)
     at, starts = partial(evaluate, equation, parts), Starts(data, equation, parts)
+    if is_arma(data, equation) and (
+        likeliest := most_likely(data, equation, starts, lambda: minimise(at, at(starts.from_long_arx().packed())))
+    ):
+        return likeliest
     if start == "arx":
         point = minimise(at, at(starts.from_arx().packed()))
     else:
@@ -44,7 +48,7 @@ def fit_equation(data: iddata, equation: Equation, start: str) -> Fitted:
             point = min(point, minimise(at, at(other().packed())), key=lambda candidate: candidate.loss)
     if not data.nu:
         # The slow modes and the hum of a time series are what its model is to describe.
-        return (is_arma(data, equation) and most_likely(data, equation, [point])) or _fitted(equation, parts, point)
+        return _fitted(equation, parts, point)
     has_state = equation.nc or equation.nd or any(term.poles for term in equation.terms)
     if rivals and has_state and (rival := better_start(point, at_rest, partial(evaluate, equation, rivals))):
         point, parts = rival, rivals
