@@ -37,7 +37,7 @@ def test_a_released_file_opens_and_computes_the_same(path):
     if path.stem.startswith("deeprfir"):
         pytest.importorskip("torch")
     model = sr.load(path)
-    assert (type(model).__name__, model.input_units) == (path.stem.split("-")[0], ("V",))
+    assert (type(model).__name__, model.input_units) == (path.stem.split("-")[0], ("V",) * model.nu)
     assert_allclose(behaviour(model), np.load(path.with_suffix(".npy")), rtol=1e-5, atol=1e-6)
 
 

@@ -91,6 +91,11 @@ def test_a_random_walk_stays_stationary_and_an_explosion_does_not():
         assert_allclose(sr.armax(sr.iddata(signal.lfilter([1], [1, -1.03], noise)), 1, 0, 1).A[1], -1.03, atol=1e-3)
 
 
+def test_an_exact_trend_draws_a_warning():
+    with pytest.warns(sr.IdentificationWarning, match="exact trend"):
+        sr.ar(sr.iddata(np.arange(50)), 1)
+
+
 def test_units_and_experiments(model):
     data = series()
     scaled = sr.armax(sr.iddata(1e-9 * (data.y + 1e4), Ts=0.5), 2, 0, 1)

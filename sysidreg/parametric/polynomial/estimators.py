@@ -12,6 +12,7 @@ from ...checks import Array, flag, one_of, warn, whole_number
 from ...data.past import excerpt, guessed_samples
 from ...data.record import iddata, require_iddata
 from ...data.suitability import require_informative
+from ...lti.statespace import NEGLIGIBLE
 from ...models.base import labels_of
 from ...models.report import Report
 from ...models.scoring import fit_percent, score
@@ -265,6 +266,8 @@ def _estimate(
     integrates = polynomials.A.shape[-1] > 1 and np.any(np.abs(model.poles() - 1) < 1e-9)
     first = np.mean([part.y[0] for part in data.experiments], axis=0) * offset
     model._assign(offset=first if integrates else np.linalg.solve(polynomials.A.sum(axis=-1), constants))
+    if integrates and not data.nu and np.any(np.abs(constants) > NEGLIGIBLE * np.ptp(data.experiments[0].y, axis=0)):
+        warn("The series holds an exact trend, which the model has no term for. Remove it with detrend('linear').")
     model._conclude(
         data,
         next(kind.__name__ for kind in (ar, arx, oe, armax, bj) if isinstance(model, kind)),
