@@ -1,5 +1,6 @@
 """MATLAB's objects, as matio writes them, and files that hold more than a record."""
 
+import subprocess
 import sys
 import tracemalloc
 
@@ -146,3 +147,15 @@ def test_without_the_extra_arrays_are_read_and_an_object_names_it(tmp_path, monk
     assert_allclose(sr.iddata.read(path, inputs="u", outputs="a_long_name").y[:, 0], Y)
     with pytest.raises(ValueError, match=r"log \(an object.*sysidreg\[matlab\]"):
         sr.iddata.read(path, inputs="a", outputs="b")
+
+
+def test_reading_an_object_leaves_the_options_of_pandas_alone(tmp_path):
+    matio.save_to_mat(path := tmp_path / "rig.mat", {"log": pd.DataFrame({"a": U, "b": Y})}, "v7")
+    # matio sets the option when it is first imported, so this needs a process of its own.
+    script = f"""
+import pandas as pd, sysidreg as sr
+pd.set_option("future.infer_string", False)
+sr.iddata.read({str(path)!r}, inputs="a", outputs="b")
+assert pd.get_option("future.infer_string") is False
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
