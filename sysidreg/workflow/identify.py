@@ -194,11 +194,6 @@ def _ranking(outcomes: list[_Outcome], train: iddata, test: iddata, drifts: bool
     if len(despite_drift) and tried[simplest(despite_drift)].tier <= tried[best].tier:
         best = simplest(despite_drift)
     place = order.tolist().index(best)
-    if test is train:
-        notes.append(
-            "No samples could be held out, since the record is short or its input moves in one part only. The models "
-            "are ranked on their estimation samples. Pass a second record as validation=."
-        )
     poor = [name for name, fit in zip(test.output_names, comparison.fit[best], strict=True) if fit < _POOR_FIT]
     if poor:
         notes.append(f"Even the best model has a fit below {_POOR_FIT:g} % on {', '.join(poor)}. See the advice.")

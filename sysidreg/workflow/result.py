@@ -21,6 +21,10 @@ from .candidates import Candidate
 from .ranking import select
 
 _PLOTTED = 3
+_USED_WHOLE = (
+    "No samples could be held out, since the record is short or its input moves in one part only. For a test on other "
+    "samples, pass a second record as validation=."
+)
 
 
 class Identification(Tabulated):
@@ -158,6 +162,8 @@ class Identification(Tabulated):
             f"Estimated on {len(self.train)} samples; free run on "
             f"{f'{scored} of the same' if self.test is self.train else f'{scored} others'}.",
         ]
+        if self.test is self.train:
+            lines.append(textwrap.fill(_USED_WHOLE, 100))
         if self._drifts:
             lines.append("The errors drift, so a higher fit can be luck. The best model has the least whitened errors.")
         for reason in dict.fromkeys(self.left_out.values()):

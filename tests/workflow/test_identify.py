@@ -116,8 +116,10 @@ def test_an_order_search_ends_at_a_new_warning(data):
 def test_a_step_test_is_used_whole():
     t = np.arange(120.0)
     y = 20 + 2 * (1 - np.exp(-np.maximum(t - 3.4, 0) / 15)) + np.random.default_rng(0).normal(0, 0.01, 120)
-    with pytest.warns(sr.IdentificationWarning, match="No samples could be held out"):
+    with held_warnings() as messages:
         result = sr.identify(sr.iddata(y, np.ones(120), Ts=1, past=0), **UNHURRIED)
+    assert not messages
+    assert "No samples could be held out" in repr(result)
     assert result.best.dcgain() == pytest.approx(2, rel=0.01)
     assert result.parameters[result.names.index(result.best_name)] <= 4
 
@@ -154,7 +156,7 @@ def test_the_printout_and_the_report_lead_with_the_problems(tmp_path):
     assert repr(result).startswith("! Excitation: u1")
     result.save_report(tmp_path / "report.html")
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert text.index("Excitation: u1") < text.index("No samples could be held out") < text.index("The best model is")
+    assert text.index("Excitation: u1") < text.index("The best model is") < text.index("No samples could be held out")
     assert text.count("Excitation: u1") == 1
 
 
