@@ -168,7 +168,11 @@ class Refinement:
             )
             return best if rest is None else self._scored(structure, rest, self.rivals)
         free = self._with_noise(self._search(structure, self.rivals, point.x, point.noise, radius), radius)
-        return best if rest_suffices(point, free.point, step_test=True) else self._settling(self._earned(free))
+        if rest_suffices(point, free.point, step_test=True):
+            return best
+        # A weighted fit can run badly from any start, so the free start must beat the best free run from rest too.
+        plain = self._search(structure, best.parts, point.x, (), radius)
+        return best if rest_suffices(plain.point, free.point, step_test=True) else self._settling(self._earned(free))
 
     def _scored(self, structure: Modal, point: Point, parts: list[Segment]) -> Candidate:
         """Score by BIC with Takeuchi's count of the parameters, which grows with the colour of the errors."""
