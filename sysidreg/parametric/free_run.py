@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..checks import Array
-from ..data.past import has_moves, is_step_test, past_of, seems_rested
+from ..data.past import guessed_samples, has_moves, is_step_test, past_of, seems_rested
 from ..data.record import iddata
 from ..regression.least_squares import triangle
 from ..structure.dead_time import find_dead_times
@@ -43,6 +43,8 @@ class Run(NamedTuple):
     is_step_test: bool
     seems_rested: bool
     has_moves: bool
+    # How many first samples a long dead time would fill with the answer to a guessed past.
+    doubtful: int
 
 
 class Outcome(NamedTuple):
@@ -230,7 +232,9 @@ def run_of(part: iddata) -> Run:
     longest = max(len(part), _LEAST_LEAD)
     past = past_of(part, longest if part.period and part.past is None else min(part.history, longest))
     u = np.concatenate([past.u, part.u])
-    return Run(u, part.y, past.level, past.rested, is_step_test(part), seems_rested(part), has_moves(part))
+    is_step = is_step_test(part)
+    doubtful = 0 if is_step else guessed_samples(part, len(part))
+    return Run(u, part.y, past.level, past.rested, is_step, seems_rested(part), has_moves(part), doubtful)
 
 
 def _slopes(

@@ -94,10 +94,12 @@ def find_dead_times(data: iddata, output: int, limit: int | None = None) -> list
 def long_dead_times(data: iddata, limit: int = 1000) -> list[int]:
     """Return for each input the delay that all outputs share, or 1 where a few states could hold it as well."""
     stretch = excerpt(data, SAMPLES // 16)
+    reach = min(limit, _default_limit(stretch))
 
     def answers_at_once(output: int, j: int) -> bool:
-        experiments = _experiments(stretch[:, output], LAGS)
-        fit = _Search(experiments, j, []).rough(range(LAGS + 1)) if experiments else None
+        # Long delays must compete, since an input that repeats itself also explains the output at short ones.
+        experiments = _experiments(stretch[:, output], reach)
+        fit = _Search(experiments, j, []).rough(range(reach + 1)) if experiments else None
         return fit is not None and fit.explained > 0 and fit.delay <= _SHORT_DELAY
 
     # Most plants do, which a short stretch shows at a fraction of the cost.
@@ -115,10 +117,12 @@ def _evident_delays(data: iddata, limit: int | None) -> list[int | None]:
     data = excerpt(refilled(data), SAMPLES)
     if not (experiments := _experiments(data, limit)):
         return [None] * data.nu
-    delays = _delays(experiments, [range(limit + 1)] * data.nu)
+    # Where an input moved only before the first output was measured, feedthrough would pass for the offset.
+    earliest = ~np.any([np.ptp(part.u, axis=0) for part in data.with_history().experiments], axis=0)
+    delays = _delays(experiments, [range(int(first), limit + 1) for first in earliest])
     # An input that answers the output within the same sample looks like feedthrough.
     if 0 in delays and (fed_back := find_feedback(data)[0]).any():
-        return _delays(experiments, [range(int(first), limit + 1) for first in fed_back])
+        return _delays(experiments, [range(int(first), limit + 1) for first in earliest | fed_back])
     return delays
 
 
@@ -140,7 +144,8 @@ def _delays(experiments: Sequence[_Experiment], ranges: Sequence[range]) -> list
     found: dict[int, _Response] = {}
 
     def search(j: int, *more: _Response) -> _Search:
-        return _Search(experiments, j, [*more, *(fit for k, fit in found.items() if k != j and fit.explained)])
+        # Where each input moves seldom, none is evident until the others are fitted, so doubtful fits count too.
+        return _Search(experiments, j, [*more, *(fit for k, fit in found.items() if k != j)])
 
     for j, delays in enumerate(ranges[1:], start=1):
         found[j] = search(j).rough(delays)
@@ -177,7 +182,8 @@ class _Search:
         last = min(rough.delay + LAGS, delays[-1])
         window = range(max(last - _WINDOW, delays.start), last + 1)
         shapes = [np.vstack([bank, *lagged(bank[0], range(1, 4))]) for bank in self.banks]
-        rows = self._rows(shapes, max([last, *(other.delay for other in self.others)]))
+        # The output's own lags must be clear of the guessed past too, or its transient passes for an earlier path.
+        rows = self._rows(shapes, max([last, *(other.delay + LAGS for other in self.others if other.explained)]))
         fit = _best_delay(rows, window, len(self.banks[0]), 6)
         # The linearised model keeps part of the response at the fitted delay, so it cannot vouch for much later ones.
         rival = self._second_order(rows, fit, range(window.start, min(fit.delay + _SHORT_DELAY, window.stop)))

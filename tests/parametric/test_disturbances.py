@@ -126,3 +126,20 @@ def test_the_steering_mirror_is_stable(public_data):
     u, y = (np.load(public_data / "steering_mirror" / f"{name}_100mV_train.npy")[:1500, :, 0, 1] for name in "uy")
     model = sr.ssregest(sr.iddata(y, u, 1 / 6400), 12)
     assert model.report.stable and model.report.fit.min() > 50
+
+
+@pytest.mark.parametrize(("delay", "skipped"), [(50, 0), (38, 330), (42, 330)])
+@pytest.mark.parametrize("name", ["ssregest", "procest", "greyest"])
+def test_a_square_wave_does_not_hide_a_dead_time_of_about_half_its_period(name, delay, skipped):
+    plant = np.append(np.zeros(delay), B), A
+    u = np.append(np.zeros(30), np.tile(np.repeat([-1.0, 1.0], 50), 10))[: skipped + 700]
+    model = MODEL_THE_DISTURBANCE[name](sr.iddata(lfilter(*plant, u)[skipped:] + 0.04 * NOISE, u[skipped:], 1.0))
+    step = model.sim(sr.iddata(TIME, TIME > 0, 1.0)).y[:, 0]
+    assert_allclose(step - step[0], lfilter(*plant, 1.0 * (TIME > 0)), atol=0.15)
+
+
+def test_a_free_start_does_not_take_part_of_a_heaters_first_step(public_data):
+    log = np.loadtxt(public_data / "tclab" / "apm_mimo_steps.txt", delimiter=",", skiprows=1)
+    guessed, known = (sr.ssregest(sr.iddata(log[:, 3], log[:, 1:3], 1.0, past=past)) for past in (None, 0))
+    assert guessed.report.start == "at rest"
+    assert_allclose(guessed.dcgain(), known.dcgain(), atol=0.02)

@@ -88,3 +88,18 @@ def test_the_products_at_each_delay_equal_those_of_dense_least_squares():
     errors, chosen = forward_selection(products, 1, 3)
     assert sorted(chosen[3]) == [0, 1, 2] and chosen[3, 0] == 0
     assert errors[3, -1] == pytest.approx(np.linalg.lstsq(left[:, :3], left[:, 3])[1][0])
+
+
+@pytest.mark.parametrize("lag", [12, 17, 22])
+def test_each_of_two_inputs_that_step_once_gets_its_delay(lag):
+    u = 1.0 * (np.arange(400)[:, None] >= [30, 200])
+    slow, quick = np.exp(-4 / (lag * np.array([1, 4]))), np.exp(-1 / np.array([lag / 2, 2]))
+    first, second = delayed(3, slow).respond(u[:, 0]), delayed(41, quick).respond(u[:, 1])
+    y = 2 * first / first[-1] - second / second[-1] + 0.03 * NOISE[:400]
+    assert_allclose(sr.delayest(sr.iddata(y, u)), [[3, 41]], atol=3)
+
+
+@pytest.mark.parametrize("start", range(0, 800, 200))
+def test_a_step_at_the_first_sample_shows_no_feedthrough(start):
+    y = delayed(1, (0.92, 0.7)).respond(np.ones(200)) / 20 + 0.03 * NOISE[start : start + 200]
+    assert 1 <= sr.delayest(sr.iddata(y + 20, np.ones(200), past=0)) <= 3

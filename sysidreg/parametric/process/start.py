@@ -54,7 +54,9 @@ def _scan(
     shapes = [*_shapes(kind, Ts, longest), *_ringing_shapes(targets, kind, Ts)]
     for shape in (shape for shape in shapes if shape.slowest < slowest):
         rows = []
-        for run, target in zip(runs, targets, strict=True):
+        for run, whole in zip(runs, targets, strict=True):
+            # A guessed past counts against long dead times only, and would decide between those that fit alike.
+            target = whole[min(run.doubtful, len(whole) // 3, delays - 1) :]
             fading = np.exp(-np.arange(len(target)) * Ts / (2 * shape.pair + shape.lag + Ts))
             transient = fading * (not (run.known or run.seems_rested))
             whitened, *fixed = noise.whitened(np.array([target - target[0], transient, *noise.columns(len(target))]))
