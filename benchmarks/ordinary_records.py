@@ -234,6 +234,7 @@ ESTIMATORS = {
     "ssest": lambda case: sr.ssest(case.data),
     "n4sid": lambda case: sr.n4sid(case.data),
     "procest": lambda case: sr.procest(case.data, "P2DU" if case.process.zeta < 1 else "P2D"),
+    "tfest": lambda case: sr.tfest(case.data, 2, 0, delay="estimate"),
     "greyest": fit_gray_box,
     "bj": lambda case: sr.bj(case.data, 2, 2, 2, 2, sr.delayest(case.data)),
     "armax": lambda case: sr.armax(case.data, 3, 3, 3, sr.delayest(case.data)),

@@ -29,7 +29,7 @@ from .models.linear import feedback, idss
 from .models.storage import load
 from .nonlinear.lolimot.model import lolimot
 from .nonlinear.nlhw.model import nlhw
-from .parametric import ar, armax, arx, bj, greyest, idpoly, n4sid, oe, procest, ssest, ssregest
+from .parametric import ar, armax, arx, bj, greyest, idpoly, n4sid, oe, procest, ssest, ssregest, tfest
 from .priors.idgrey import idgrey
 from .priors.irp_matrices import irp_matrix
 from .structure.dead_time import delayest
@@ -43,7 +43,7 @@ __all__ = [  # noqa: RUF022 (grouped by job)
     # Regularized FIR models and their priors
     "firreg", "irpfir", "recursive_fir", "sps", "idgrey", "irp_matrix", "priors",
     # Classical models
-    "ar", "arx", "oe", "armax", "bj", "idpoly", "ssest", "n4sid", "ssregest", "procest", "greyest",
+    "ar", "arx", "oe", "armax", "bj", "idpoly", "ssest", "n4sid", "ssregest", "tfest", "procest", "greyest",
     # Nonlinear models
     "lolimot", "nlhw", "deeprfir",
     # Looking at a record

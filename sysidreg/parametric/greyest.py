@@ -22,6 +22,7 @@ from ..threads import single_blas_thread
 from .base import noise_fields
 from .free_run import FreeRunFit, Outcome
 from .plausibility import warn_if_drift_dominates
+from .restrictions import Restrictions
 from .search import Point
 from .state_space.base import StateSpaceEstimate, joined, matrix_fields, with_delays
 
@@ -47,6 +48,10 @@ class greyest(StateSpaceEstimate):
         The samples of dead time at each input that the gray box leaves out. By default a long one is searched for.
     offset : bool
         Estimate a constant on each output together with the parameters, and the input that holds an integrator still.
+    start : model or dict, optional
+        Values by parameter name that replace the start values of the gray box.
+    fixed, bounds : dict, optional
+        Known values, and limits (low, high), by parameter name. They replace those of the gray box for these names.
 
     Examples
     --------
@@ -63,9 +68,20 @@ class greyest(StateSpaceEstimate):
 
     @single_blas_thread()
     @ignoring_filled
-    def __init__(self, data: iddata, model: idgrey, *, delay: Any = None, offset: bool = True) -> None:
+    def __init__(
+        self,
+        data: iddata,
+        model: idgrey,
+        *,
+        delay: Any = None,
+        offset: bool = True,
+        start: Any = None,
+        fixed: Any = None,
+        bounds: Any = None,
+    ) -> None:
         if not isinstance(model, idgrey):
             raise TypeError(f"model must be an idgrey, as in sr.idgrey(function, parameters), not {model!r}.")
+        model = _restricted(model, restrictions) if (restrictions := Restrictions(start, fixed, bounds)) else model
         first = model.sampled(model.start, require_input(data))
         require_informative(data, 10 + len(model.free) + (len(first.A) + 1) * len(data.experiments))
 
@@ -107,6 +123,16 @@ class greyest(StateSpaceEstimate):
 
     def _equations(self) -> list[str]:
         return written_parameters(self.parameters, self.parameters_std) + super()._equations()
+
+
+def _restricted(model: idgrey, restrictions: Restrictions) -> idgrey:
+    """Return the gray box with the user's start values, fixed values and bounds in place of its own."""
+    restrictions.require_among(list(model.parameters))
+    values = model.parameters | {name: value for name, value in restrictions.start.items() if name in model.free}
+    own = dict(zip(model.free, map(tuple, model._bounds.T), strict=True))
+    bounds = {name: pair for name, pair in (own | restrictions.bounds).items() if name not in restrictions.fixed}
+    values |= {name: float(np.clip(values[name], *pair)) for name, pair in bounds.items()} | restrictions.fixed
+    return idgrey(model.function, values, fixed=[name for name in values if name not in bounds], bounds=bounds)
 
 
 class _Sampled(NamedTuple):

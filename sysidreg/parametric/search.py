@@ -223,9 +223,9 @@ class Point:
             squares[piece.output] += np.sum(np.convolve(errors, colour)[len(colour) - 1 : len(errors)] ** 2)
         return squares / self.freedom
 
-    def spread(self) -> Array:
-        """Return a factor of the parameters' covariance that allows for coloured errors."""
-        basis, gains, _ = self.directions()
+    def spread(self, moving: Array | bool = True) -> Array:
+        """Return a factor of the `moving` parameters' covariance that allows for coloured errors."""
+        basis, gains, _ = self.directions(moving)
         total = self.freedom.sum()
         white, inflation = basis / gains, math.sqrt(total / max(total - len(gains), 1))
         if all(len(colour) == 1 for colour in self.colours) or not len(gains):

@@ -44,6 +44,7 @@ def models():
         "ssest-continuous": sr.ssest(data, 1, continuous=True),
         "n4sid": sr.n4sid(data, 2),
         "procest": sr.procest(data, "P1D"),
+        "tfest": sr.tfest(data, 1, delay="estimate"),
         "greyest": sr.greyest(data, grey),
         "idss": ramping.reduce(2),
         "lolimot": sr.lolimot(bent, 10, size=3),

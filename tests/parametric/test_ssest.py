@@ -225,6 +225,10 @@ def test_a_time_series(estimator):
         estimator(data, nk=1)
 
 
+def test_an_input_that_moves_at_the_first_sample_leaves_the_start_at_rest():
+    assert Signals.of(sr.iddata(np.arange(50.0), np.ones(50), past=0), (1,), True, 2).parts[0].at_rest
+
+
 def test_a_step_test_from_rest():
     y = 20 + 3 * (1 - 0.95 ** np.arange(200)) + 0.03 * np.random.default_rng(0).standard_normal(200)
     model = sr.ssest(sr.iddata(y, np.ones(200), 1.0, past=0))

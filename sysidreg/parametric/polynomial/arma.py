@@ -18,6 +18,7 @@ from ...data.record import iddata
 from ...regression.equation import Equation, Fitted
 from ...regression.least_squares import is_within, monic, pulled_within
 from ...regression.noise import autocovariance
+from ..restrictions import Box
 from ..search import Piece, Point, minimise
 from .starts import Starts
 
@@ -36,7 +37,9 @@ def is_arma(data: iddata, equation: Equation) -> bool:
     )
 
 
-def most_likely(data: iddata, equation: Equation, starts: Starts, least_squares: Callable[[], Point]) -> Fitted | None:
+def most_likely(
+    data: iddata, equation: Equation, box: Box | None, starts: Starts, least_squares: Callable[[], Point]
+) -> Fitted | None:
     """Maximise the likelihood from several starts. Return None if `least_squares` shows that the series explodes."""
     series, na = [part.y[:, equation.output] for part in data.experiments], equation.reach
     series = [y for y in series if len(y) > equation.size]
@@ -51,7 +54,8 @@ def most_likely(data: iddata, equation: Equation, starts: Starts, least_squares:
     is_unstable = not all(is_within(monic(-x[:na]), 1.0) for x in (first, plain))
     if best is None or (is_unstable and least_squares().gain_over(best) > _EXPLODES):
         return None
-    spread, A = best.spread(), monic(-best.x[:na])
+    best = best if box is None else box.minimum(at, [best.x, np.zeros(equation.size)])
+    spread, A = best.spread(box is None or box.free), monic(-best.x[:na])
     count, variance = spread.shape[1] + equation.offset * len(series), best.noise_variance(spread.shape[1])[0]
     scale = np.average([_whitened(best.x, na, y[None])[1] for y in series], weights=list(map(len, series))) ** 2
     constants, details = A.sum() * (centre + best.offsets), {"start": "stationary"}

@@ -24,7 +24,8 @@ from ...structure.feedback import find_feedback
 from ...threads import single_blas_thread
 from ..misfit import step_errors
 from ..plausibility import NOTABLE_ERROR
-from .fit import fit_equation
+from ..restrictions import Box, Restrictions
+from .fit import fit_equation, fit_within
 from .idpoly import Polynomials, idpoly, polynomial_fields
 
 # For one output. Time grows with their cube.
@@ -53,6 +54,8 @@ class arx(idpoly):
         Tune the kernel by marginal likelihood or generalised cross-validation.
     offset : bool
         Estimate a constant on each output together with the dynamics.
+    fixed, bounds : dict, optional
+        As for `oe`. Least squares has one optimum, and so needs no start.
 
     Examples
     --------
@@ -79,6 +82,8 @@ class arx(idpoly):
         kernel: Any = None,
         criterion: str = "ml",
         offset: bool = True,
+        fixed: Any = None,
+        bounds: Any = None,
     ) -> None:
         # A time series has no input whose kernel A could take, so it has one of its own.
         criterion, priors = (
@@ -87,14 +92,19 @@ class arx(idpoly):
         )
         plain = all(prior.name == as_prior(None).name for prior in priors)
 
-        def fit(equation: Equation) -> Fitted:
+        if (restrictions := Restrictions(None, fixed, bounds)) and not plain:
+            raise ValueError("fixed and bounds do not combine with a kernel. Leave one of them out.")
+
+        def fit(equation: Equation, box: Box | None) -> Fitted:
+            if box is not None:
+                return fit_within(equation, segments(data, equation), box)
             if plain or not equation.terms:
                 return least_squares(equation, segments(data, equation))
             chosen = [priors[max(term.signal - data.ny, 0)] for term in equation.terms]
             return regularized(equation, segments(data, equation), chosen, criterion)
 
         entries = {} if plain else {"prior": [prior.name for prior in priors], "criterion": criterion}
-        _estimate(self, data, {"na": na, "nb": nb, "nk": nk}, offset, fit, entries)
+        _estimate(self, data, {"na": na, "nb": nb, "nk": nk}, offset, fit, restrictions, entries)
 
 
 class ar(arx):
@@ -104,7 +114,7 @@ class ar(arx):
     ----------
     data : iddata
         Without inputs.
-    na, kernel, criterion, offset
+    na, kernel, criterion, offset, fixed, bounds
         As for `arx`. The offset is the mean of the series.
 
     Examples
@@ -117,11 +127,19 @@ class ar(arx):
     """
 
     def __init__(
-        self, data: iddata, na: Any, *, kernel: Any = None, criterion: str = "ml", offset: bool = True
+        self,
+        data: iddata,
+        na: Any,
+        *,
+        kernel: Any = None,
+        criterion: str = "ml",
+        offset: bool = True,
+        fixed: Any = None,
+        bounds: Any = None,
     ) -> None:
         if require_iddata(data).nu:
             raise ValueError("ar models a record without inputs. Use arx, or leave the inputs out with data[:, :, []].")
-        super().__init__(data, na, 0, kernel=kernel, criterion=criterion, offset=offset)
+        super().__init__(data, na, 0, kernel=kernel, criterion=criterion, offset=offset, fixed=fixed, bounds=bounds)
 
 
 class oe(idpoly):
@@ -138,9 +156,11 @@ class oe(idpoly):
         table (ny, nu).
     offset : bool
         Estimate a constant on each output together with the dynamics.
-    start : {"regularized", "arx"}
+    start : {"regularized", "arx"}, model or dict
         Search from a regularized model of high order, or only from least squares of the same orders. The second is
-        the textbook's way, and often ends in a local optimum.
+        the textbook's way, and often ends in a local optimum. A model, or values by parameter name, join the first.
+    fixed, bounds : dict, optional
+        Known values, and limits (low, high), by parameter name, as in ``fixed={"b1": 0}``.
 
     Examples
     --------
@@ -153,9 +173,18 @@ class oe(idpoly):
 
     @ignoring_filled
     def __init__(
-        self, data: iddata, nb: Any, nf: Any, nk: Any = 1, *, offset: bool = True, start: str = "regularized"
+        self,
+        data: iddata,
+        nb: Any,
+        nf: Any,
+        nk: Any = 1,
+        *,
+        offset: bool = True,
+        start: Any = "regularized",
+        fixed: Any = None,
+        bounds: Any = None,
     ) -> None:
-        _search(self, data, {"nb": nb, "nf": nf, "nk": nk}, offset, start)
+        _search(self, data, {"nb": nb, "nf": nf, "nk": nk}, offset, start, fixed, bounds)
 
 
 class armax(idpoly):
@@ -170,7 +199,7 @@ class armax(idpoly):
         As for `arx`.
     nc : int or sequence
         The coefficients of C after its 1: one number, or one for each output.
-    offset, start
+    offset, start, fixed, bounds
         As for `oe`.
 
     Examples
@@ -184,9 +213,19 @@ class armax(idpoly):
 
     @ignoring_filled
     def __init__(
-        self, data: iddata, na: Any, nb: Any, nc: Any, nk: Any = 1, *, offset: bool = True, start: str = "regularized"
+        self,
+        data: iddata,
+        na: Any,
+        nb: Any,
+        nc: Any,
+        nk: Any = 1,
+        *,
+        offset: bool = True,
+        start: Any = "regularized",
+        fixed: Any = None,
+        bounds: Any = None,
     ) -> None:
-        _search(self, data, {"na": na, "nb": nb, "nc": nc, "nk": nk}, offset, start)
+        _search(self, data, {"na": na, "nb": nb, "nc": nc, "nk": nk}, offset, start, fixed, bounds)
 
 
 class bj(idpoly):
@@ -197,7 +236,7 @@ class bj(idpoly):
     data : iddata
     nc, nd : int or sequence
         The coefficients of C and D after their 1: one number, or one for each output.
-    nb, nf, nk, offset, start
+    nb, nf, nk, offset, start, fixed, bounds
         As for `oe`.
 
     Examples
@@ -221,14 +260,24 @@ class bj(idpoly):
         nk: Any = 1,
         *,
         offset: bool = True,
-        start: str = "regularized",
+        start: Any = "regularized",
+        fixed: Any = None,
+        bounds: Any = None,
     ) -> None:
-        _search(self, data, {"nb": nb, "nc": nc, "nd": nd, "nf": nf, "nk": nk}, offset, start)
+        _search(self, data, {"nb": nb, "nc": nc, "nd": nd, "nf": nf, "nk": nk}, offset, start, fixed, bounds)
 
 
-def _search(model: idpoly, data: iddata, orders: dict[str, Any], offset: bool, start: str) -> None:
-    start = one_of(start, "start", ("regularized", "arx"))
-    _estimate(model, data, orders, offset, partial(fit_equation, data, start=start), {"search_start": start})
+def _search(
+    model: idpoly, data: iddata, orders: dict[str, Any], offset: bool, start: Any, fixed: Any, bounds: Any
+) -> None:
+    is_named = isinstance(start, str)
+    restrictions = Restrictions(None if is_named else start, fixed, bounds)
+    method = one_of(start, "start", ("regularized", "arx")) if is_named else "regularized"
+    fit, entries = (
+        partial(fit_equation, data, start=method),
+        {"search_start": "given" if restrictions.start else method},
+    )
+    _estimate(model, data, orders, offset, fit, restrictions, entries)
 
 
 @single_blas_thread()
@@ -237,7 +286,8 @@ def _estimate(
     data: iddata,
     orders: dict[str, Any],
     offset: bool,
-    fit: Callable[[Equation], Fitted],
+    fit: Callable[[Equation, Box | None], Fitted],
+    restrictions: Restrictions,
     entries: dict[str, Any],
 ) -> None:
     """Fit each output's equation, and fill `model` with the result."""
@@ -246,15 +296,17 @@ def _estimate(
     equations = [_equation(i, tables, flag(offset, "offset")) for i in range(data.ny)]
     for equation in equations:
         _require_room(data, equation, searched=not isinstance(model, arx), penalised="prior" in entries)
-    fits = list(map(fit, equations))
-    for name, equation, fitted, y in zip(data.output_names, equations, fits, data.experiments[0].y.T, strict=True):
+    boxes = _boxes(equations, data.nu, restrictions)
+    fits = list(map(fit, equations, boxes))
+    sizes = [equation.size if box is None else box.free.sum() for equation, box in zip(equations, boxes, strict=True)]
+    for name, size, fitted, y in zip(data.output_names, sizes, fits, data.experiments[0].y.T, strict=True):
         # Without noise, surplus orders are undetermined too, and harmless.
-        if (lacking := equation.size - fitted.spread.shape[1]) > 0 and fitted.squared_error > 1e-16 * y.var() > 0:
+        if (lacking := size - fitted.spread.shape[1]) > 0 and fitted.squared_error > 1e-16 * y.var() > 0:
             warn(
-                f"The data leave {lacking} of the {equation.size} coefficients of {name!r} undetermined, and the bands "
+                f"The data leave {lacking} of the {size} coefficients of {name!r} undetermined, and the bands "
                 "do not show it. Lower the orders, or use an input with more frequencies."
             )
-    polynomials, places, signs = _assembled(equations, fits, data.nu)
+    polynomials, places, signs = _assembled(equations, np.concatenate([fitted.x for fitted in fits]), data.nu)
     spread = signs[:, None] * linalg.block_diag(*(fitted.spread for fitted in fits))
     constants = np.array([fitted.constants.mean() * offset for fitted in fits])
     model._assign(
@@ -279,12 +331,25 @@ def _estimate(
             if tables[name].size
         },
         **entries,
+        **restrictions.entries(model.parameters),
         **(_noise_correlation(model, data) if model._coupled else {}),
         **(_least_squares_fit(data, equations, fits) if isinstance(model, arx) else {}),
         outputs={name: fitted.details for name, fitted in zip(data.output_names, fits, strict=True)},
     )
     if data.nu and model.report.stable and any(fitted.is_coloured for fitted in fits):
         _warn_if_the_criterion_misleads(model, data, tables)
+
+
+def _boxes(equations: Sequence[Equation], nu: int, restrictions: Restrictions) -> list[Box | None]:
+    """Return what the user asks of each equation's packed coefficients."""
+    if not restrictions:
+        return [None] * len(equations)
+    ends = np.cumsum([equation.size for equation in equations])
+    polynomials, places, signs = _assembled(equations, np.zeros(ends[-1]), nu)
+    names = polynomial_fields(polynomials, places, np.zeros((len(places), 0)))["_names"]
+    restrictions.require_among(names)
+    boxes = (restrictions.box([names[k] for k in own]) for own in np.split(places.argsort().argsort(), ends[:-1]))
+    return [box and box.scaled(own) for box, own in zip(boxes, np.split(signs, ends[:-1]), strict=True)]
 
 
 def _noise_correlation(model: idpoly, data: iddata) -> dict[str, Array]:
@@ -372,7 +437,7 @@ def _require_room(data: iddata, equation: Equation, searched: bool, penalised: b
         )
 
 
-def _assembled(equations: Sequence[Equation], fits: Sequence[Fitted], nu: int) -> tuple[Polynomials, Array, Array]:
+def _assembled(equations: Sequence[Equation], x: Array, nu: int) -> tuple[Polynomials, Array, Array]:
     """Return the polynomials, the flat place of each packed coefficient in them, and its sign there."""
     ny = len(equations)
     spots: list[tuple[str, tuple[int, ...], range]] = []
@@ -387,5 +452,5 @@ def _assembled(equations: Sequence[Equation], fits: Sequence[Fitted], nu: int) -
     numbered = blank.filled(np.arange(len(flat)))
     places = np.concatenate([getattr(numbered, letter)[index][lags.start : lags.stop] for letter, index, lags in spots])
     signs = np.where(places < blank.A.size, -1.0, 1.0)
-    flat[places] = signs * np.concatenate([fitted.x for fitted in fits])
+    flat[places] = signs * x
     return blank.filled(flat), places, signs

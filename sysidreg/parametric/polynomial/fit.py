@@ -24,18 +24,19 @@ from ..plausibility import (
     slow_radius,
     warn_if_drift_dominates,
 )
+from ..restrictions import Box
 from ..search import Noise, Point, minimise, with_noise_model
 from .arma import is_arma, most_likely
 from .prediction_error import evaluate, own_polynomial
 from .starts import Starts
 
 
-def fit_equation(data: iddata, equation: Equation, start: str) -> Fitted:
+def fit_equation(data: iddata, equation: Equation, box: Box | None, start: str) -> Fitted:
     """Search from the first start, and from the others while the errors hold something left to explain."""
     parts, rivals, at_rest = layouts(data, equation)
     at, starts = partial(evaluate, equation, parts), Starts(data, equation, parts)
     if is_arma(data, equation) and (
-        likeliest := most_likely(data, equation, starts, lambda: minimise(at, at(starts.from_long_arx().packed())))
+        likeliest := most_likely(data, equation, box, starts, lambda: minimise(at, at(starts.from_long_arx().packed())))
     ):
         return likeliest
     if start == "arx":
@@ -48,19 +49,38 @@ def fit_equation(data: iddata, equation: Equation, start: str) -> Fitted:
             point = min(point, minimise(at, at(other().packed())), key=lambda candidate: candidate.loss)
     if not data.nu:
         # The slow modes and the hum of a time series are what its model is to describe.
-        return _fitted(equation, parts, point)
+        return _fitted_within(box, equation, parts, point, starts)
     has_state = equation.nc or equation.nd or any(term.poles for term in equation.terms)
     if rivals and has_state and (rival := better_start(point, at_rest, partial(evaluate, equation, rivals))):
         point, parts = rival, rivals
     if start != "arx":
         point, parts = _plausible(data, equation, parts, point)
     warn_if_drift_dominates(data, point, [data.output_names[equation.output]])
-    fitted = _fitted(equation, parts, point)
-    return (start != "arx" and _with_a_drift_in_the_noise_alone(equation, parts, point)) or fitted
+    cancelled = start != "arx" and _with_a_drift_in_the_noise_alone(equation, parts, point)
+    if cancelled and (box is None or box.is_idle_at(cancelled.x)):
+        return cancelled
+    return _fitted_within(box, equation, parts, point, starts)
 
 
-def _fitted(equation: Equation, parts: Sequence[Segment], point: Point) -> Fitted:
-    spread, constants = point.spread(), _constants(equation, parts, point)
+def fit_within(equation: Equation, parts: Sequence[Segment], box: Box) -> Fitted:
+    """Fit an ARX equation within the user's limits. Its loss is convex, so any start will do."""
+    return _fitted(
+        equation, parts, box.minimum(partial(evaluate, equation, parts), [np.zeros(equation.size)]), box.free
+    )
+
+
+def _fitted_within(
+    box: Box | None, equation: Equation, parts: Sequence[Segment], point: Point, starts: Starts
+) -> Fitted:
+    """Search on from the free optimum within the user's limits, with the start and the disturbance that it chose."""
+    if box is None or box.is_idle_at(point.x):
+        return _fitted(equation, parts, point)
+    own = point.x, starts.from_arx().packed(), np.zeros(equation.size)
+    return _fitted(equation, parts, box.minimum(partial(evaluate, equation, parts, noise=point.noise), own), box.free)
+
+
+def _fitted(equation: Equation, parts: Sequence[Segment], point: Point, free: Array | bool = True) -> Fitted:
+    spread, constants = point.spread(free), _constants(equation, parts, point)
     count, variance = spread.shape[1] + equation.offset * len(parts), point.noise_variance(spread.shape[1])[0]
     details: dict[str, Any] = {"start": "at rest" if all(s.at_rest for s in parts) else "estimated"}
     details |= {"removed": removed} if (removed := point.noise[0].column_names) else {}

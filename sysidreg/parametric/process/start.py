@@ -23,7 +23,7 @@ def starts(
     runs: Sequence[Run], kinds: Sequence[Kind], Ts: float, noise: NoiseModel, slowest: float = math.inf
 ) -> list[list[Channel]]:
     """Return a few sets of channels with time constants up to `slowest`, the most promising first."""
-    runs = list(map(_shortened, runs))
+    runs = list(map(shortened, runs))
     responses = [np.zeros((len(kinds), len(run.y))) for run in runs]
     ranked: list[list[Channel]] = [[] for _ in kinds]
     noise = replace(noise, has_trend=noise.has_trend or any(kind.integrates for kind in kinds))
@@ -38,7 +38,7 @@ def starts(
     return [[channels[min(rank, len(channels) - 1)] for channels in ranked] for rank in range(max(map(len, ranked)))]
 
 
-def _shortened(run: Run) -> Run:
+def shortened(run: Run) -> Run:
     lead = len(run.u) - len(run.y)
     moves = np.count_nonzero(np.diff(run.u[lead : lead + _SCANNED], axis=0), axis=0)
     return run._replace(u=run.u[: lead + _SCANNED], y=run.y[:_SCANNED]) if moves.min() >= _LEAST_MOVES else run

@@ -2,11 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from ...checks import Array
 from ...lti.statespace import Realisation
@@ -75,6 +73,16 @@ class Channel(NamedTuple):
         """Roughly the longest time constant. That of an underdamped pair is its period over 2 pi."""
         return max(self.pair * max(1, 2 * self.zeta), self.lag)
 
+    @classmethod
+    def from_named(cls, kind: Kind, values: dict[str, float]) -> "Channel":
+        """Undo `named`."""
+        lags = [values[name] for name in kind.names[1 : 1 + kind.poles]]
+        pair = lags[:2] if len(lags) > 1 else [0.0, 1.0]
+        if len(lags) > 1 and not kind.underdamped:
+            pair = [math.sqrt(math.prod(pair)), max(sum(pair) / 2 / math.sqrt(math.prod(pair)), 1.0)]
+        gains, lag = (values["Kp"], values["Kp"] * values.get("Tz", 0)), lags[-1] if len(lags) % 2 else 0.0
+        return cls._make([*gains, *pair, lag, values.get("Td", 0.0), kind.integrates])
+
     def named(self, kind: Kind) -> list[float]:
         """Return the values of `kind.names`."""
         lags = [self.pair, self.zeta, self.lag]
@@ -98,10 +106,6 @@ class Channel(NamedTuple):
         lags = np.convolve([self.pair**2, 2 * self.zeta * self.pair, 1], [self.lag, 1])
         return np.array([self.lead, self.gain]), np.append(np.trim_zeros(lags, "f"), [0.0] * self.integrates)
 
-    def at(self, s: Array) -> Array:
-        numerator, denominator = self.fraction()
-        return np.polyval(numerator, s) / np.polyval(denominator, s) * np.exp(-self.delay * s)
-
     def undelayed(self) -> Realisation:
         """Return sections in series, whose states keep their meaning as the parameters change."""
         sections = []
@@ -116,44 +120,3 @@ class Channel(NamedTuple):
             system = section.after(system)
         A, B, C, _ = system
         return Realisation(A, B, self.gain * C + self.lead * C @ A, self.lead * C @ B)
-
-    def sampled(self, Ts: float, intersample: str) -> tuple[int, Realisation]:
-        """Return d and the exact discrete system, whose two inputs are u(k - d - 1) and u(k - d).
-
-        The output is that of the undelayed system part of the way from the first of these samples to the second.
-        """
-        (A, B, C, D), whole = self.undelayed(), math.floor(self.delay / Ts + 1e-9)
-        states, part = len(A), whole + 1 - self.delay / Ts
-        # The input and its slope join the states.
-        joint = np.zeros((states + 2, states + 2))
-        joint[:states, : states + 1], joint[states, -1] = Ts * np.hstack([A, B]), 1
-        inputs = np.array([[1.0, 0], [-1, 1] if intersample == "foh" else [0, 0]])
-        step, out = linalg.expm(joint), np.hstack([C, D, [[0]]]) @ linalg.expm(part * joint)
-        through = out[:, states:] @ inputs
-        if intersample == "zoh" and part > 1 - 1e-9:
-            through = through + D * [-1, 1]
-        return whole, Realisation(step[:states, :states], step[:states, states:] @ inputs, out[:, :states], through)
-
-
-class SampledRow:
-    """The channels from all inputs to one output, sampled."""
-
-    def __init__(self, channels: Sequence[Channel], Ts: float, intersample: str) -> None:
-        self.channels, self.Ts = channels, Ts
-        self.parts = [channel.sampled(Ts, intersample) for channel in channels]
-
-    def run(self, u: Array, level: Array) -> Array:
-        """Return the output (N, 1) after a rest at `level`, with integrators starting from zero."""
-        y = np.zeros((len(u), 1))
-        for channel, (delay, system), values, rest in zip(self.channels, self.parts, u.T, level, strict=True):
-            if delay < len(u):
-                moved = np.append(0.0, values[: len(u) - delay] - rest)
-                y[delay:] += system.simulate(np.column_stack([moved[:-1], moved[1:]]), np.zeros(len(system.A)))
-            y[:, 0] += channel.gain * rest * (self.Ts * np.arange(len(u)) if channel.integrates else 1)
-        return y
-
-    def modes(self, count: int) -> Array:
-        """Return the free response to each state, (count, 1, states), whatever the gains are."""
-        # The first state ends the series, so it shows all modes.
-        systems = [system._replace(C=np.eye(1, len(system.A))) for _, system in self.parts]
-        return np.concatenate([system._observed(count) for system in systems], axis=2)

@@ -58,8 +58,14 @@ def with_separate_disturbance(data: iddata, fit: Fit, order: int | None) -> tupl
     wider = _with_fitted_gain(signals, scaled.beside(noise), plain.covariance)
     # `ssregest` is always stable, and so it cannot follow a plant that runs away.
     if min(plain.loss, wider.loss) > fit.loss + signals.rows * data.ny * math.log(CLEARLY):
+        if radius_of(fit.system) < 1:
+            warn(
+                "The model that predicts best differs from the one that ssregest finds for a free run, so its slow "
+                "response and static gain are doubtful, whatever the bands say. Record for longer, with more moves."
+            )
         return None
-    for message in messages:
+    # The other warnings of `ssregest` follow from this model too.
+    for message in (message for message in messages if "drift" in message):
         warn(message)
     best = plain if order or plain.bic < wider.bic + math.log(signals.rows) * noise.C.size else wider
     system, n = signals.physical(best.system), len(plant.A)

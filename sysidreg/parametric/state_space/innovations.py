@@ -14,6 +14,7 @@ from scipy import linalg, signal
 from ...checks import Array
 from ...data.record import iddata
 from ...lti.innovations import plant_of, predictor_of, with_gain
+from ...lti.states import state_sequence
 from ...lti.statespace import Realisation
 from ...regression.equation import Equation, Segment, Term, layouts
 from ..search import Piece, Point
@@ -43,7 +44,7 @@ class Signals(NamedTuple):
     def of(cls, data: iddata, nk: tuple[int, ...], offset: bool, order: int, scale: Array | None = None) -> "Signals":
         """Lay out the experiments that are long enough for so many states. The usual scale is each signal's size."""
         waits = [0] * data.ny + dead_samples(nk)
-        terms = [Term(index, range(wait, wait + 1), order * (index == 0)) for index, wait in enumerate(waits)]
+        terms = [Term(k, range(lag, lag + 1), order * (k == 0)) for k, lag in enumerate((1,) * data.ny + nk)]
         parts = []
         for part in layouts(data, Equation(0, tuple(terms), 0, 0, offset))[0]:
             rows = [values[part.lead - wait :][: part.rows] for values, wait in zip(part.signals, waits, strict=True)]
@@ -97,17 +98,6 @@ def with_predictor_within(system: Realisation, covariance: Array, radius: float)
     return moved if radius_of(predictor_of(moved)) <= radius + _PARTING else None
 
 
-def state_sequence(A: Array, forcing: Array, first: Array) -> Array:
-    """Return the states (n, N) of x' = A x + forcing, one triangular Schur row at a time."""
-    T, Z = linalg.rsf2csf(*linalg.schur(A))
-    # A tiny floor keeps decaying responses clear of slow subnormal numbers.
-    states = Z.conj().T @ np.column_stack([first, forcing[:, :-1] + 1e-60])
-    for row in reversed(range(len(T))):
-        states[row, 1:] += T[row, row + 1 :] @ states[row + 1 :, :-1]
-        states[row] = signal.lfilter([1.0], [1.0, -T[row, row]], states[row])
-    return np.ascontiguousarray((Z @ states).real)
-
-
 class Innovations:
     """The models around `start` that differ from it in the flat `places` of its joined matrices.
 
@@ -136,8 +126,10 @@ class Innovations:
         return unjoined(whole, len(self.start.A))
 
     def evaluate(self, x: Array) -> Point | None:
-        """Return the errors at `x`, after moving K so that the predictor settles."""
+        """Return the errors at `x`, after moving K so that the predictor settles; None if that moves a held entry."""
         if (system := with_predictor_within(self.system(x), self.covariance, self.radius)) is None:
+            return None
+        if np.any(np.delete(joined(system) != joined(self.start), self.places)):
             return None
         x, predictor = joined(system).ravel()[self.places], predictor_of(system)
         return Point(x, [_Run(self, predictor, part).piece() for part in self.signals.parts], _RESOLUTION)

@@ -1,14 +1,20 @@
 """State-space models with a Kalman gain, by prediction error from a subspace start."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ...checks import flag
-from ...data.record import iddata
+from ...data.record import iddata, require_iddata
 from ...models.unmeasured import ignoring_filled
 from ...threads import single_blas_thread
+from ..restrictions import Restrictions
+from .base import joined
 from .disturbance_states import may_hide_a_disturbance, with_separate_disturbance
-from .innovations_fit import best_fit, checked_signals
+from .innovations_fit import Fit, best_fit, checked_signals
 from .kalman import KalmanEstimate
+from .restricted import entry_names, restricted_fit, start_of
 from .subspace import Subspace
 
 
@@ -29,6 +35,10 @@ class ssest(KalmanEstimate):
         Return the continuous model that gives the estimate when it is sampled as the record's `intersample` says.
     offset : bool
         Estimate a constant on each output together with the dynamics.
+    start : model or dict, optional
+        An estimate of `ssest` or `n4sid` to search from, which also sets the order, the delays and the basis.
+    fixed, bounds : dict, optional
+        Known values, and limits (low, high), for entries of the discrete matrices, as in ``fixed={"D[0,1]": 0}``.
 
     Attributes
     ----------
@@ -68,16 +78,41 @@ class ssest(KalmanEstimate):
     @single_blas_thread()
     @ignoring_filled
     def __init__(
-        self, data: iddata, order: int | None = None, *, nk: Any = None, continuous: bool = False, offset: bool = True
+        self,
+        data: iddata,
+        order: int | None = None,
+        *,
+        nk: Any = None,
+        continuous: bool = False,
+        offset: bool = True,
+        start: Any = None,
+        fixed: Any = None,
+        bounds: Any = None,
     ) -> None:
+        is_model = not isinstance(start, Mapping | None)
+        restrictions = Restrictions(None if is_model else start, fixed, bounds)
+        if is_model:
+            given, delays = start_of(start, require_iddata(data), order, nk)
+            order, nk = len(given.A), delays or None
         signals, orders = checked_signals(data, order, nk, offset)
         if flag(continuous, "continuous") and data.Ts is None:
             raise ValueError("A continuous model needs the sample time. Give Ts when building the iddata.")
         subspace = Subspace(signals, orders[0])
-        fit, scores = best_fit(signals, subspace, orders)
-        separate = with_separate_disturbance(data, fit, order) if may_hide_a_disturbance(data, fit) else None
+        if is_model:
+            fit, scores = Fit.at(signals, signals.scaled(given), np.eye(data.ny)), dict[int, float]()
+        else:
+            fit, scores = best_fit(signals, subspace, orders)
+        separate = None
+        if is_model or restrictions:
+            fit = restricted_fit(signals, fit, restrictions)
+        elif may_hide_a_disturbance(data, fit):
+            separate = with_separate_disturbance(data, fit, order)
         estimate, added = separate or (fit.estimate(), 0)
         entries = {"singular_values": subspace.singular_values, "disturbance_states": added}
+        whole = joined(estimate.system).ravel()
+        entries |= restrictions.entries(
+            {name: whole[k] for name, k in entry_names(estimate.system, signals.nk).items()}
+        )
         self._finish(data, estimate, {} if separate else scores, **entries)
         if continuous:
             self._make_continuous(data, estimate)

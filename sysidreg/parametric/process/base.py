@@ -1,0 +1,187 @@
+"""What `procest` and `tfest` share: a continuous transfer function with an exact dead time in each channel."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import linalg
+
+from ...checks import Array
+from ...data.record import iddata
+from ...lti.continuous import pade
+from ...lti.realise import from_entries, from_taps
+from ...lti.statespace import Realisation
+from ...models.base import labels_of
+from ...models.fields import FieldCheck
+from ...models.linear import LinearModel
+from ...models.printing import written_parameters
+from ..base import WithOutputNoise, noise_fields
+from ..restrictions import Restrictions
+from .fit import Structured, fit_row
+from .named import NamedCoordinates
+from .sampling import Delayed, SampledRow
+
+_PADE_ORDER = 6
+
+
+class ChannelModel(WithOutputNoise):
+    """A continuous model with a transfer function and a dead time from each input to each output."""
+
+    drift: Array
+    # What defines each channel, (ny, nu, numbers), with its dead time last; and the spread of these numbers.
+    _numbers: Array
+    _number_spread: Array
+    _fields: ClassVar[tuple[str, ...]] = ("drift", "_numbers", "_number_spread")
+
+    @abstractmethod
+    def _channels(self) -> Sequence[Sequence[Delayed]]:
+        """Return the channels by output and input."""
+
+    @abstractmethod
+    def _name_parameters(self) -> None:
+        """Set the parameters that a user sees, and their spread."""
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.arrays(_numbers="ny nu numbers", drift="ny")
+        check.arrays(_number_spread="ny nu numbers *", finite=False)
+
+    def _place(self, i: int, j: int) -> str:
+        """Return what follows a parameter's name to tell its channel."""
+        return f"[{i},{j}]" * (self.ny * self.nu > 1)
+
+    def _placed(self, i: int, names: Sequence[Sequence[str]]) -> list[str]:
+        """Return the full names of the parameters of output `i`, from their names in each channel."""
+        return [name + self._place(i, j) for j, own in enumerate(names) for name in own]
+
+    def _fit(
+        self, data: iddata, structures: Sequence[Structured[Any]], offset: bool, restrictions: Restrictions
+    ) -> None:
+        """Fit the channels to each output, and write the report."""
+        self._assign(**(labels_of(data) | {"Ts": 0.0}))
+        names = [self._placed(i, structure.channel_names) for i, structure in enumerate(structures)]
+        restrictions.require_among([name for row in names for name in row])
+        pairs = zip(structures, map(restrictions.box, names), strict=True)
+        rows = [fit_row(own if box is None else NamedCoordinates(own, box), offset) for own, box in pairs]
+        numbers, spread = np.array([row.numbers for row in rows]), linalg.block_diag(*(row.spread for row in rows))
+        self._assign(
+            _numbers=numbers,
+            _number_spread=spread.reshape(*numbers.shape, spread.shape[1]),
+            offset=np.array([row.offset for row in rows]),
+            drift=np.array([row.drift for row in rows]),
+            **noise_fields([row.outcome.point for row in rows], [row.rank for row in rows], data.Ts),
+        )
+        self._name_parameters()
+        # The way from the numbers to the parameters leaves rounding errors in those that were fixed.
+        is_free = np.array([name not in restrictions.fixed for name in self._names])
+        values = np.array([*(self.parameters | restrictions.fixed).values()])
+        self._assign(_values=values, spread=self.spread * is_free[:, None])
+        self._conclude(
+            data,
+            type(self).__name__,
+            [row.rank + offset * len(data.experiments) for row in rows],
+            parameters=self.parameters,
+            parameters_std=self.parameters_std,
+            **restrictions.entries(self.parameters),
+            start=["at rest" if row.outcome.at_rest else "estimated" for row in rows],
+        )
+
+    def _at(self, points: Array) -> Array:
+        return np.array([[_response(channel, points) for channel in row] for row in self._channels()])
+
+    def _realise(self) -> Realisation:
+        return from_entries([list(map(_with_pade, row)) for row in self._channels()])
+
+    def _polynomials(self) -> tuple[Any, Any]:
+        fractions = [[_with_pade(channel).polynomials() for channel in row] for row in self._channels()]
+        return [[top[0, 0] for top, _ in row] for row in fractions], [[f[1] for f in row] for row in fractions]
+
+    def poles(self) -> Array:
+        """Return the poles in the s-plane, without those of the Padé approximation."""
+        return np.concatenate([np.roots(c.fraction()[1]) for row in self._channels() for c in row]).astype(complex)
+
+    def zeros(self) -> Array:
+        """Return the zeros; of one channel, without those of the Padé approximation."""
+        return np.roots(self._channels()[0][0].fraction()[0]) + 0j if self.nu == self.ny == 1 else super().zeros()
+
+    def _corner_frequencies(self) -> tuple[float, float]:
+        poles, delay = np.abs(self.poles()), self._numbers[..., -1].max()
+        corners = poles[poles > 0] if poles.any() else np.array([1 / (delay or 1.0)])
+        return min(corners.min(), 1 / (delay or 1e-300)), corners.max()
+
+    def _equations(self) -> list[str]:
+        return written_parameters(self.parameters, self.parameters_std) if self.spread.size else []
+
+    def _sampled(self, Ts: float, intersample: str = "zoh") -> LinearModel:
+        fields = {name: getattr(self, name) for name in WithOutputNoise._saved_fields()} | {"Ts": Ts}
+        return SampledProcess._from_fields(**fields, source=self, intersample=intersample)
+
+
+class SampledProcess(WithOutputNoise):
+    """A `ChannelModel` as its samples show it, for simulations and time responses."""
+
+    source: ChannelModel
+    intersample: str
+    Ts: float
+    _fields = ("source", "intersample")
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.that("source", isinstance(self.source, ChannelModel) and self.source._names == self._names and self.Ts)
+        check.that("intersample", self.intersample in ("zoh", "foh"))
+
+    def _rows(self) -> list[SampledRow]:
+        return [SampledRow(row, self.Ts, self.intersample) for row in self.source._channels()]
+
+    def _deviated(self, deviation: Array) -> Self:
+        return self._replace(source=self.source._deviated(deviation))
+
+    def _free_run(self, u: Array, level: Array) -> Array:
+        drift = np.outer(self.Ts * np.arange(len(u)), self.source.drift)
+        return np.hstack([row.run(u, level) for row in self._rows()]) + self.offset + drift
+
+    def _pulse(self, count: int) -> Array:
+        pulses = [np.eye(count, 1) * unit for unit in np.eye(self.nu)]
+        return np.array([[row.run(u, np.zeros(self.nu))[:, 0] for u in pulses] for row in self._rows()])
+
+    def _realise(self) -> Realisation:
+        def delayed(delay: int, system: Realisation) -> Realisation:
+            return system.after(from_taps(np.eye(delay + 2)[[-1, -2], None]))
+
+        return from_entries([[delayed(*part) for part in row.parts] for row in self._rows()])
+
+    def poles(self) -> Array:
+        delay = math.floor(self.source._numbers[..., -1].max() / self.Ts) + 1
+        return np.append(np.exp(self.source.poles() * self.Ts), np.zeros(delay))
+
+    def _structure(self) -> str:
+        return self.source._structure()
+
+
+def channel_table(value: Any, name: str, data: iddata) -> Array:
+    """Return an option for each output and input, from one value, one for each input, or a table."""
+    table, shape = np.array(value, dtype=object), (data.ny, data.nu)
+    if table.shape not in ((), shape[1:], shape):
+        raise ValueError(f"{name} has the shape {table.shape}. Give one value, one for each input, or a table {shape}.")
+    return np.broadcast_to(table, shape)
+
+
+def checked_sample_time(data: iddata, parameters: int) -> float:
+    """Return the sample time of a record that suits a continuous model with so many parameters for an output."""
+    if data.Ts is None:
+        raise ValueError("A continuous model needs the sample time. Give Ts when building the iddata.")
+    if min(map(len, data.experiments)) < (least := 4 * parameters + 4):
+        raise ValueError(f"Too few samples: this model needs {least} in each experiment.")
+    return data.Ts
+
+
+def _response(channel: Delayed, s: Array) -> Array:
+    numerator, denominator = channel.fraction()
+    return np.polyval(numerator, s) / np.polyval(denominator, s) * np.exp(-channel.delay * s)
+
+
+def _with_pade(channel: Delayed) -> Realisation:
+    system = channel.undelayed()
+    # A dead time far below the time constants would only make the matrices stiff.
+    negligible = channel.delay <= 1e-6 * channel.slowest
+    return system if negligible else system.after(pade(channel.delay, _PADE_ORDER))

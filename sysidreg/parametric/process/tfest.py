@@ -1,0 +1,202 @@
+"""Continuous transfer functions with dead time."""
+
+import math
+import numbers
+from typing import Any, Self
+
+import numpy as np
+
+from ...checks import Array, flag, one_of, whole_number
+from ...data.past import longest_span
+from ...data.record import iddata
+from ...data.suitability import require_informative
+from ...models.fields import FieldCheck
+from ...models.unmeasured import ignoring_filled
+from ...threads import single_blas_thread
+from ..restrictions import Restrictions
+from .base import ChannelModel, channel_table, checked_sample_time
+from .ladder import LadderCoordinates
+from .rational import Orders, Rational
+
+# The coefficients of a longer polynomial no longer tell its roots accurately.
+MOST_POLES = 12
+
+
+class tfest(ChannelModel):
+    """Estimate a continuous transfer function ``num(s) / den(s) exp(-delay s)``, without start values.
+
+    It minimises the output error, weighted by a noise model, and the estimate is stable. Each pair of input and
+    output has its own poles, zeros and dead time.
+
+    Simulations, responses, `to_frd` and `margin` hold the dead time exactly. python-control has none, so `to_ss`,
+    `to_tf` and loops use a Padé approximation of order 6.
+
+    Parameters
+    ----------
+    data : iddata
+        With a sample time. Its `intersample` says whether the input was held or ramped between the samples.
+    np : int
+        The number of poles. Like `nz` and `delay` it may also be a list with one for each input, or a table (ny, nu).
+    nz : int, optional
+        The number of zeros, at most `np`. By default ``np - 1``.
+    delay : float or "estimate"
+        The dead time in seconds, which may be any fraction of a sample.
+    offset : bool
+        Estimate a constant on each output together with the dynamics.
+    start : model or dict, optional
+        Values by parameter name to search from, beside the estimator's own starts.
+    fixed, bounds : dict, optional
+        Known values, and limits (low, high), by parameter name, as in ``bounds={"delay": (1, 3)}``.
+
+    Attributes
+    ----------
+    num, den : ndarray
+        Coefficients in descending powers of s, with a monic `den`. With several channels they are (ny, nu, n), padded
+        with leading zeros. In `parameters`, "b2" and "a2" are those of s^2.
+    delay : float or ndarray
+
+    See Also
+    --------
+    procest : The same fit in terms of gain and time constants, also with an integrator.
+
+    References
+    ----------
+    K. Steiglitz and L. McBride, A technique for the identification of linear systems, IEEE Transactions on Automatic
+    Control 10, 1965.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import sysidreg as sr
+    >>> t = np.maximum(np.arange(0, 20, 0.2) - 1.3, 0)
+    >>> y = 1 - np.exp(-t / 2) * np.cos(t)
+    >>> model = sr.tfest(sr.iddata(y, np.ones(100), Ts=0.2, past=0), 2, 1, delay="estimate")
+    >>> model.num.round(4), model.den.round(4), round(model.delay, 4)
+    (array([0.5 , 1.25]), array([1.  , 1.  , 1.25]), 1.3)
+    """
+
+    # For each channel its poles, its zeros and whether its dead time was estimated, (ny, nu, 3). The `_numbers` are
+    # the padded numerator and denominator, and the dead time.
+    _orders: Array
+    _fields = ("_orders",)
+
+    @single_blas_thread()
+    @ignoring_filled
+    def __init__(
+        self,
+        data: iddata,
+        np: Any,
+        nz: Any = None,
+        *,
+        delay: Any = 0,
+        offset: bool = True,
+        start: Any = None,
+        fixed: Any = None,
+        bounds: Any = None,
+    ) -> None:
+        require_informative(data)
+        self._estimate(
+            data, _order_table(data, np, nz, delay), flag(offset, "offset"), Restrictions(start, fixed, bounds)
+        )
+
+    def _estimate(self, data: iddata, orders: list[list[Orders]], offset: bool, restrictions: Restrictions) -> None:
+        Ts = checked_sample_time(data, max(sum(len(own.names) for own in row) for row in orders))
+        table = np.array([[(own.poles, own.zeros, own.delay is None) for own in row] for row in orders])
+        most = int(table[..., 0].max())
+        rows = [LadderCoordinates(data[:, i], row, Ts, most) for i, row in enumerate(orders)]
+        self._assign(_orders=table)
+        self._fit(data, rows, offset, restrictions)
+
+    @property
+    def num(self) -> Array:
+        """The numerators in descending powers of s: 1-D for one input and one output, else (ny, nu, n)."""
+        most, zeros = self._orders[..., :2].max(axis=(0, 1))
+        return self._shown(self._numbers[..., most - zeros : most + 1])
+
+    @property
+    def den(self) -> Array:
+        """The monic denominators, shaped like `num`."""
+        return self._shown(self._numbers[..., self._orders[..., 0].max() + 1 : -1])
+
+    @property
+    def delay(self) -> Any:
+        """The dead time in seconds: a float for one input and one output, else (ny, nu)."""
+        return self._numbers[..., -1].item() if self.ny == self.nu == 1 else self._numbers[..., -1]
+
+    def _shown(self, table: Array) -> Array:
+        return table[0, 0] if self.ny == self.nu == 1 else table
+
+    def _check_fields(self, check: FieldCheck) -> None:
+        check.places("_orders", self._orders, "ny nu 3", MOST_POLES + 1)
+        poles, zeros, _ = self._orders.T
+        check.that("_orders", np.all((poles > 0) & (zeros <= poles)) and self._is_free().sum() == len(self._values))
+        check.arrays(_numbers=f"ny nu {2 * poles.max() + 3}")
+        check.that("_numbers", all(c.denominator[0] == 1 and c.delay >= 0 for row in self._channels() for c in row))
+
+    def _channels(self) -> list[list[Rational]]:
+        middle = self._orders[..., 0].max() + 1
+
+        def channel(own: Array, orders: Array) -> Rational:
+            return Rational(own[middle - orders[1] - 1 : middle], own[-orders[0] - 2 : -1], float(own[-1]))
+
+        return [list(map(channel, *row)) for row in zip(self._numbers, self._orders, strict=True)]
+
+    def _is_free(self) -> Array:
+        """Mark the parameters among the `_numbers`."""
+        (poles, zeros, delays), powers = (
+            np.split(self._orders, 3, axis=2),
+            np.arange(self._orders[..., 0].max(), -1, -1),
+        )
+        return np.concatenate([powers <= zeros, powers < poles, delays > 0], axis=2)
+
+    def _name_parameters(self) -> None:
+        names, is_free = [], self._is_free()
+        for i, j in np.ndindex(self.ny, self.nu):
+            poles, zeros, is_estimated = self._orders[i, j].tolist()
+            names += [name + self._place(i, j) for name in Orders(poles, zeros, None if is_estimated else 0).names]
+        self._assign(_names=tuple(names), _values=self._numbers[is_free], spread=self._number_spread[is_free])
+
+    def _deviated(self, deviation: Array) -> Self:
+        moved = self._numbers + self._number_spread @ deviation
+        moved[..., -1] = np.maximum(moved[..., -1], 0)
+        return self._replace(_numbers=moved, _values=moved[self._is_free()])
+
+    def _structure(self) -> str:
+        poles, zeros = self._orders[..., :2].max(axis=(0, 1))
+        return f"np = {poles}, nz = {zeros}"
+
+    def _equations(self) -> list[str]:
+        lines, channels = [], self._channels()
+        for i, j in np.ndindex(self.ny, self.nu):
+            numerator, denominator, delay, _ = channels[i][j]
+            above = _written(numerator) + f" exp(-{delay:.4g} s)" * (delay > 0)
+            lines.append(f"  G{self._place(i, j)}(s) = {above} / {_written(denominator)}")
+        return lines + super()._equations()
+
+
+def _written(polynomial: Array) -> str:
+    powers = ["", " s", *(f" s^{k}" for k in range(2, len(polynomial)))][len(polynomial) - 1 :: -1]
+    terms = [f"{value:.4g}{power}".removeprefix("1 ") for value, power in zip(polynomial, powers, strict=True)]
+    return terms[0] if len(terms) == 1 else f"({' + '.join(terms).replace('+ -', '- ')})"
+
+
+def _order_table(data: iddata, poles: Any, zeros: Any, delay: Any) -> list[list[Orders]]:
+    tables = (channel_table(value, name, data) for name, value in {"np": poles, "nz": zeros, "delay": delay}.items())
+    table = [list(map(_checked_orders, *row)) for row in zip(*tables, strict=True)]
+    longest, duration = max(own.delay or 0 for row in table for own in row), longest_span(data) * (data.Ts or math.inf)
+    if longest >= duration:
+        raise ValueError(f"delay = {longest:g} is longer than the record's {duration:g} s. It counts seconds.")
+    return table
+
+
+def _checked_orders(poles: Any, zeros: Any, delay: Any) -> Orders:
+    if (poles := whole_number(poles, "np", 1)) > MOST_POLES:
+        raise ValueError(f"np = {poles} passes the limit of {MOST_POLES} poles. Use ssest(data, continuous=True).")
+    if (zeros := poles - 1 if zeros is None else whole_number(zeros, "nz")) > poles:
+        raise ValueError(f"nz = {zeros} gives more zeros than poles (np = {poles}), which no plant has. Lower nz.")
+    if isinstance(delay, str):
+        one_of(delay, "delay", ["estimate"])
+        return Orders(poles, zeros, None)
+    if isinstance(delay, bool) or not (isinstance(delay, numbers.Real) and 0 <= float(delay) < math.inf):
+        raise ValueError(f"delay must be a dead time of zero or more seconds, or 'estimate', not {delay!r}.")
+    return Orders(poles, zeros, float(delay))
