@@ -12,7 +12,7 @@ from ..data.past import excerpt, guessed_samples, past_of
 from ..data.record import iddata
 from ..models.linear import LinearModel
 from ..structure.lagged import LAGS, input_shapes
-from ..structure.noise_model import Errors, NoiseModel, fit_noise, regressed
+from ..structure.noise_model import Errors, NoiseModel, regressed_under_own_noise
 
 _MOST_SAMPLES = 2048
 # A change counts from so many standard errors on.
@@ -48,8 +48,7 @@ def step_errors(model: LinearModel, data: iddata, delays: Array) -> list[StepErr
             count = len(part) - guessed_samples(part, memory)
             shapes = input_shapes(u, delays[i], samples, LAGS)[:, -count:]
             experiments.append(Errors((part.y - run)[-count:, i], [np.ones(count)], [run[-count:, i], *shapes]))
-        noise = fit_noise(experiments).noise
-        factor, residuals = regressed(experiments, noise)
+        noise, (factor, residuals) = regressed_under_own_noise(experiments)
         stepped = [input_shapes(np.tile(size, (horizon, 1)), delays[i], samples, LAGS) for size in np.diag(sizes)]
         found.append(StepError(*_largest_changes(factor, sum(map(len, residuals)), steps[i], stepped), noise))
     return found

@@ -10,20 +10,20 @@ from scipy import special
 from ..checks import Array
 from ..priors import Prior
 from .equation import Equation, Filters, Fitted, Segment, constant
-from .least_squares import lagged, triangle
+from .least_squares import accurate_triangle, lagged, triangle
 from .solver import Block, Regression, Solution
 from .statistics import Statistics, lagged_products
 from .tuning import tune
 
 # So many errors are tested for colour, over so many lags. A false alarm only costs a closer look.
 _TESTED_ERRORS, _TESTED_LAGS, _FALSE_ALARMS = 4000, 20, 0.1
+# From so many rows on, correlating the signals is quicker than laying out their lags.
+_LONG_RECORD = 20_000
 
 
 def least_squares(equation: Equation, segments: Sequence[Segment]) -> Fitted:
     """Fit the numerators. Where the data leave directions open, the solution is the shortest one."""
-    known, size = int(equation.offset), equation.size
-    factors = [triangle([np.ones(s.rows)] * known + _columns(equation, s))[known:, known:] for s in segments]
-    factor = np.concatenate(factors)
+    factor, size = np.concatenate([_triangle(equation, segment) for segment in segments]), equation.size
     scale = np.linalg.norm(factor[:, :size], axis=0) + 1e-140
     left, gains, right = np.linalg.svd(factor[:, :size] / scale, full_matrices=False)
     rank = int(np.count_nonzero(gains > 1e-10))
@@ -43,14 +43,11 @@ def tuned(
     equation: Equation, segments: Sequence[Segment], priors: Sequence[Prior], criterion: str = "ml", **search: Any
 ) -> Solution:
     """Tune the priors on the statistics of all segments, each less its own offset."""
-    lags, products = [term.lags for term in equation.terms] + [range(1)], np.zeros((equation.size + 1,) * 2)
+    products = np.zeros((equation.size + 1,) * 2)
     for segment in segments:
-        signals = [segment.signals[index] for index in (*(term.signal for term in equation.terms), equation.output)]
-        products += lagged_products(signals, lags, segment.lead)
-        if equation.offset:
-            sums = np.concatenate([_lagged_sums(z, span, segment.lead) for z, span in zip(signals, lags, strict=True)])
-            # Rounding must not turn the products of a constant signal negative.
-            products -= np.outer(sums, sums * (1 - 1e-12) / segment.rows)
+        own, sums = _products_and_sums(equation, segment)
+        # Rounding must not turn the products of a constant signal negative.
+        products += own - np.outer(sums, sums * (1 - 1e-12) / segment.rows) * equation.offset
     statistics = Statistics(products, sum(segment.rows - equation.offset for segment in segments))
     blocks = [Block(prior, len(term.lags)) for prior, term in zip(priors, equation.terms, strict=True)]
     return tune(Regression(statistics, blocks), criterion, **search)
@@ -72,9 +69,30 @@ def _may_be_coloured(errors: Array) -> bool:
     return bool(chances.min() < _FALSE_ALARMS)
 
 
+def _triangle(equation: Equation, segment: Segment) -> Array:
+    """Return the `triangle` of the `_columns`, less what an offset explains."""
+    known, factor = int(equation.offset), None
+    if segment.rows >= _LONG_RECORD:
+        products, sums = _products_and_sums(equation, segment)
+        with_ones = np.vstack([np.append(segment.rows, sums), np.column_stack([sums, products])])
+        factor = accurate_triangle(with_ones if known else products)
+    if factor is None:
+        factor = triangle([np.ones(segment.rows)] * known + _columns(equation, segment))
+    return factor[known:, known:]
+
+
+def _products_and_sums(equation: Equation, segment: Segment) -> tuple[Array, Array]:
+    """Return the products of the `_columns` with each other, and their sums, without laying them out."""
+    lags = [term.lags for term in equation.terms] + [range(1)]
+    signals = [segment.signals[index] for index in (*(term.signal for term in equation.terms), equation.output)]
+    sums = [_lagged_sums(z, span, segment.lead) for z, span in zip(signals, lags, strict=True)]
+    return lagged_products(signals, lags, segment.lead), np.concatenate(sums)
+
+
 def _lagged_sums(values: Array, lags: range, lead: int) -> Array:
-    running, shifts = np.append(0.0, values.cumsum()), np.array(lags)
-    return running[len(values) - shifts] - running[lead - shifts]
+    """One more lag adds a sample at the start and drops the last."""
+    changes = (values[:lead] - values[len(values) - lead :])[::-1]
+    return values[lead:].sum() + np.append(0.0, changes.cumsum())[lags.start : lags.stop]
 
 
 def _columns(equation: Equation, segment: Segment) -> list[Array]:

@@ -30,13 +30,18 @@ def triangle(columns: Sequence[Array] | Array) -> Array:
     gram = np.zeros((size, size))
     for piece in map(block, parts):
         gram += piece @ piece.T
-    factor, failed = lapack.dpotrf(gram)
-    if not failed and (factor.diagonal() ** 2 > _LEAST_PIVOT * gram.diagonal()).all():
+    if (factor := accurate_triangle(gram)) is not None:
         return factor
     factor = np.diag(_RIDGE * np.sqrt(gram.diagonal()) + 1e-150)
     for piece in map(block, parts):
         factor = lapack.dtpqrt(0, min(size, 8), factor, piece.T, overwrite_a=True, overwrite_b=True)[0]
     return factor
+
+
+def accurate_triangle(gram: Array) -> Array | None:
+    """Return the `triangle` from the products Z'Z, or None where they have lost too many digits."""
+    factor, failed = lapack.dpotrf(gram)
+    return factor if not failed and (factor.diagonal() ** 2 > _LEAST_PIVOT * gram.diagonal()).all() else None
 
 
 def back_substitute(factor: Array, count: int) -> Array:

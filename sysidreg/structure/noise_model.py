@@ -95,12 +95,13 @@ class NoiseModel:
     @cached_property
     def _head(self) -> Array:
         """The matrix that whitens the first samples, whose own past is missing."""
-        order = len(self.autoregression) - 1
+        if not (order := len(self.autoregression) - 1):
+            return np.zeros((0, 0))
         covariance = linalg.toeplitz(autocovariance(self.autoregression, order)) * (1 + 1e-11 * np.eye(order))
         return np.linalg.inv(np.linalg.cholesky(covariance))
 
 
-WHITE = NoiseModel(ONE)
+WHITE, _TREND = NoiseModel(ONE), NoiseModel(ONE, has_trend=True)
 # Where a search starts from if slow modes may have hidden a drift.
 DRIFT = NoiseModel(ONE, 0.875)
 
@@ -163,6 +164,16 @@ def regressed(parts: Sequence[Errors], noise: NoiseModel) -> Regressed:
     )
 
 
+def regressed_under_own_noise(parts: Sequence[Errors]) -> tuple[NoiseModel, Regressed]:
+    """Choose the noise model, and regress under it. Where least squares leaves white errors, that needs no search."""
+    fits = {noise: regressed(parts, noise) for noise in (WHITE, _TREND)}
+    noise = min(fits, key=lambda noise: _loss(parts, noise, fits[noise].residuals))
+    if len(fit_autoregression(fits[noise].residuals)) == 1:
+        return noise, fits[noise]
+    noise = fit_noise(parts).noise
+    return noise, regressed(parts, noise)
+
+
 def with_autoregression(noise: NoiseModel, residuals: Sequence[Array]) -> NoiseModel:
     """Fit the autoregression of `noise` to residuals, and keep the rest of it."""
     wandering = replace(noise, autoregression=ONE)
@@ -174,7 +185,13 @@ def _fitted(parts: Sequence[Errors], noise: NoiseModel) -> NoiseFit:
     without_shared = [part._replace(shared=()) for part in parts]
     noise = with_autoregression(noise, regressed(without_shared, replace(noise, autoregression=ONE)).residuals)
     residuals = regressed(parts, noise).residuals
-    noise, lengths = with_autoregression(noise, residuals), list(map(len, residuals))
+    noise = with_autoregression(noise, residuals)
+    return NoiseFit(noise, _loss(parts, noise, residuals))
+
+
+def _loss(parts: Sequence[Errors], noise: NoiseModel, residuals: Sequence[Array]) -> float:
+    """Return the BIC of the plain `residuals` under this noise."""
+    lengths = list(map(len, residuals))
     squares, count = sum(np.sum(noise.whitened(own) ** 2) for own in residuals), sum(lengths)
     penalty = noise.cost(lengths) + math.log(count) * len(parts[0].shared)
-    return NoiseFit(noise, count * math.log(squares + 1e-290) + penalty)
+    return count * math.log(squares + 1e-290) + penalty

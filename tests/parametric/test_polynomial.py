@@ -364,3 +364,21 @@ def test_triangle_keeps_the_digits_of_nearly_dependent_columns():
     a, b = np.random.default_rng(0).standard_normal((2, 10_000))
     columns = [a, a + 1e-9 * b, b + 1]
     assert_allclose(np.abs(triangle(columns)), np.abs(np.linalg.qr(np.transpose(columns)).R), rtol=1e-4, atol=1e-9)
+
+
+@pytest.mark.parametrize("offset", [True, False])
+@pytest.mark.parametrize("noise", [0.1, 0.0])
+def test_arx_on_a_long_record_equals_dense_least_squares(offset, noise):
+    u, e = np.random.default_rng(0).standard_normal((2, 30_000))
+    y = lfilter([0, 0, 1, 0.5], [1, -1.5, 0.7], u + 2) + lfilter([noise], [1, -1.5, 0.7], e)
+    columns = [-y[2:-1], -y[1:-2], u[1:-2] + 2, u[:-3] + 2, *[np.ones(len(y) - 3)] * offset]
+    dense = np.linalg.lstsq(np.transpose(columns), y[3:])[0]
+    model = sr.arx(sr.iddata(y, u + 2), 2, 2, 2, offset=offset)
+    assert_allclose([*model.A[1:], *model.B[2:]], dense[:4], rtol=1e-9)
+
+
+def test_a_model_with_other_coefficients_does_not_inherit_the_poles():
+    model = sr.oe(Plant([0, 0.2], [1, -0.8]).record(300, snr=10, seed=0), 1, 1)
+    model.poles()[:] = 0
+    for own in (model, *model.sample(2, seed=0)):
+        assert_allclose(own.poles(), [-own.F[1]])

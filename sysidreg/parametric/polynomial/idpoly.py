@@ -135,6 +135,12 @@ class idpoly(Parametric):
 
     def poles(self) -> Array:
         """Return the poles: the roots of A and F, and zeros for the delays."""
+        # Every run and check asks for them. A copy of the model inherits the entry, so it names its coefficients.
+        if vars(self).get("_known_poles", (None,))[0] is not self._coefficients:
+            self._assign(_known_poles=(self._coefficients, self._found_poles()))
+        return vars(self)["_known_poles"][1].copy()
+
+    def _found_poles(self) -> Array:
         _, B, _, _, F = self._all
         rows = zip(B.reshape(-1, B.shape[-1]), F.reshape(-1, F.shape[-1]), strict=True)
         own = np.linalg.eigvals(self._recursion().A)
