@@ -28,6 +28,8 @@ _FEWEST_SAMPLES = 50
 _RESERVE, _CHECK_SHARE, _SHARE = 0.1, 0.3, 0.5
 _LATE = "ran out of time"
 _POOR_FIT = 30.0
+# The noise on a measured input can span this share of its range, and is no movement to estimate or to rank on.
+_TRACE = 0.1
 # What a deep network is charged on its estimation samples, in parameters for each value.
 _DEEP_PARAMETERS = 0.1
 
@@ -146,7 +148,7 @@ def _moving(data: iddata) -> Array:
     """Tell for each input whether it moves in these samples by more than a trace of its whole range."""
     spans = [np.ptp(np.vstack([part.inputs_before(1), part.u]), axis=0) for part in data.experiments]
     whole = [np.ptp(np.vstack([p.inputs_before(1), p.u]), axis=0) for p in data.with_history().experiments]
-    return np.max(spans, axis=0) > 0.02 * np.max(whole, axis=0)
+    return np.max(spans, axis=0) > _TRACE * np.max(whole, axis=0)
 
 
 def _inspected(data: iddata, deadline: float) -> tuple[Advice, Array]:

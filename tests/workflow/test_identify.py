@@ -124,6 +124,13 @@ def test_a_step_test_is_used_whole():
     assert result.parameters[result.names.index(result.best_name)] <= 4
 
 
+def test_the_noise_on_a_measured_step_is_no_movement_to_rank_on():
+    u, noise = 1.0 * (np.arange(200) >= 20), np.random.default_rng(0).standard_normal((2, 200))
+    result = sr.identify(sr.iddata(PLANT.respond(u) + 0.03 * noise[0], u + 0.01 * noise[1]), **UNHURRIED)
+    assert result.test is result.train
+    assert result.best.dcgain() == pytest.approx(2, rel=0.02)
+
+
 @pytest.mark.parametrize("column", [1, 2])
 def test_a_measured_step_test_gives_a_small_model_that_a_pi_controller_can_use(public_data, column):
     log = np.loadtxt(public_data / "tclab" / "tclab_step_test.csv", delimiter=",", skiprows=1)
