@@ -16,6 +16,8 @@ from .record import iddata, merge
 _MOVES_OF_A_STEP_TEST = 8
 # An output that moves by less than this share of its range is as good as still.
 _STILL = 0.1
+# A shorter hold leaves fewer than three samples in each third, which cannot tell a movement from noise.
+_TELLING_HOLD = 9
 
 
 class Past(NamedTuple):
@@ -85,14 +87,21 @@ def seems_rested(part: iddata) -> bool:
 
     One that begins after the last move, such as a ring-down, is nothing but its free response.
     """
-    if not is_step_test(part):
+    if not is_step_test(part) or (first := _first_move(part)) is None:
         return False
+    return first < _TELLING_HOLD or shows_rest(part)
+
+
+def _first_move(part: iddata) -> int | None:
     moved = np.any(part.u != past_of(part, 1).u, axis=1)
-    if not moved.any():
+    return int(moved.argmax()) if moved.any() else None
+
+
+def shows_rest(part: iddata) -> bool:
+    """Tell whether the inputs are first held for long enough to see that the outputs keep still."""
+    if (first := _first_move(part)) is None or first < _TELLING_HOLD:
         return False
-    third = int(moved.argmax()) // 3
-    if third < 3:
-        return True
+    third = first // 3
     early, late = part.y[:third], part.y[2 * third : 3 * third]
     change, noise = np.abs(late.mean(axis=0) - early.mean(axis=0)), np.diff(late, axis=0).std(axis=0)
     return bool(np.all(change <= _STILL * np.ptp(part.y, axis=0) + noise))

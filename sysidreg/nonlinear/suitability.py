@@ -5,12 +5,11 @@ import numpy as np
 from ..checks import warn
 from ..data.record import iddata
 from ..structure.feedback import find_feedback
-from ..structure.outliers import describe_glitches
+from ..structure.outliers import warn_of_glitches
 
 
 def warn_of_glitches_and_feedback(data: iddata) -> None:
-    for message in describe_glitches(data).values():
-        warn(message)
+    warn_of_glitches(data)
     for i, j in np.argwhere(find_feedback(data))[:1]:
         warn(
             f"The output {data.output_names[i]!r} seems to be fed back to {data.input_names[j]!r}. That biases a model "

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ..checks import Array, warn, whole_number
-from ..data.past import excerpt, with_past
+from ..data.past import excerpt, is_step_test, with_past
 from ..data.record import iddata
 from ..data.signals import same_sample_time
 from ..models.fields import FieldCheck
@@ -17,6 +17,7 @@ from ..models.report import Report
 from ..models.scoring import fit_kind, score
 from ..structure.lagged import SAMPLES
 from ..structure.noise_model import with_autoregression
+from ..structure.outliers import warn_of_glitches
 from .plausibility import NOTABLE_ERROR
 from .search import Point
 
@@ -105,6 +106,9 @@ class Parametric(LinearModel):
             stable=bool(growth < -1e-9),
         )
         self._assign(report=report)
+        # A step test measures each moment of the response so seldom that one spike can pass for a part of it.
+        if self.nu and all(map(is_step_test, data.experiments)):
+            warn_of_glitches(data)
         # `arx` must stay quick, and has a check of its own.
         if report.stable and self.nu and method != "arx":
             self._warn_if_the_gain_is_open(data)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..checks import Array
-from ..data.past import guessed_samples, has_moves, is_step_test, past_of, seems_rested
+from ..data.past import guessed_samples, has_moves, is_step_test, past_of, seems_rested, shows_rest
 from ..data.record import iddata
 from ..regression.least_squares import triangle
 from ..structure.dead_time import find_dead_times
@@ -233,7 +233,7 @@ def run_of(part: iddata) -> Run:
     past = past_of(part, longest if part.period and part.past is None else min(part.history, longest))
     u = np.concatenate([past.u, part.u])
     is_step = is_step_test(part)
-    doubtful = 0 if is_step else guessed_samples(part, len(part))
+    doubtful = 0 if is_step or shows_rest(part) else guessed_samples(part, len(part))
     return Run(u, part.y, past.level, past.rested, is_step, seems_rested(part), has_moves(part), doubtful)
 
 

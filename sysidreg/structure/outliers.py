@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import median_filter
 
-from ..checks import Array
+from ..checks import Array, warn
 from ..data.record import iddata
 
 # A spike stands out from its neighbours so many times more than most samples do.
@@ -25,6 +25,11 @@ def describe_glitches(data: iddata) -> dict[str, str]:
                 "distort the fit: set them to NaN, and fill them with sr.misdata."
             )
     return {} if found and any(len(_spikes([part.u[:, j] for part in parts])) for j in range(data.nu)) else found
+
+
+def warn_of_glitches(data: iddata) -> None:
+    for message in describe_glitches(data).values():
+        warn(message)
 
 
 def _spikes(signals: list[Array]) -> Array:

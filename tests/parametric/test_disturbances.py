@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import cont2discrete, lfilter
 
 import sysidreg as sr
+from sysidreg.checks import held_warnings
 from sysidreg.parametric.base import Parametric
 
 (B,), A, _ = cont2discrete(([3.0], [30.0, 13.0, 1.0]), 1.0)
@@ -143,3 +144,29 @@ def test_a_free_start_does_not_take_part_of_a_heaters_first_step(public_data):
     guessed, known = (sr.ssregest(sr.iddata(log[:, 3], log[:, 1:3], 1.0, past=past)) for past in (None, 0))
     assert guessed.report.start == "at rest"
     assert_allclose(guessed.dcgain(), known.dcgain(), atol=0.02)
+
+
+@pytest.mark.parametrize("seed", [4, 5])
+def test_procest_uses_a_rest_before_a_square_wave_to_tell_the_sign_from_the_dead_time(seed):
+    u = np.append(np.zeros(30), np.tile(np.repeat([-1.0, 1.0], 40), 8))
+    (b,), a, _ = cont2discrete(([2.0], [144.0, 30.0, 1.0]), 1.0)
+    y = lfilter(np.append(np.zeros(50), b), a, u) + np.random.default_rng(seed).normal(0, 0.03, len(u))
+    model = sr.procest(sr.iddata(y, u, 1.0), "P2D")
+    assert_allclose([model.Kp, model.Td], [2, 50], rtol=0.05)
+
+
+@pytest.mark.parametrize("estimate", [sr.ssregest, lambda data: sr.bj(data, 2, 1, 1, 2)])
+def test_a_spike_in_a_step_test_is_named(estimate):
+    u = 1.0 * (TIME[:230] >= 30)
+    with held_warnings() as messages:
+        estimate(sr.iddata(lfilter(B, A, u) + 0.04 * NOISE[:230] + 6 * (TIME[:230] == 38), u))
+    assert any("the largest at sample 38" in message for message in messages)
+
+
+def test_arx_tells_of_its_bias_on_a_pulse_even_where_its_errors_look_white():
+    u = 4.0 * (np.abs(TIME[:300] - 43.5) < 4)
+    (b,), a, _ = cont2discrete(([2.0], [144.0, 30.0, 1.0]), 1.0)
+    for seed in range(20):
+        with held_warnings() as messages:
+            model = sr.arx(sr.iddata(lfilter(b, a, u) + np.random.default_rng(seed).normal(0, 0.03, 300), u), 2, 2)
+        assert messages or model.dcgain() == pytest.approx(2, rel=0.25)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from ...checks import Array, flag, one_of, warn, whole_number
-from ...data.past import excerpt, guessed_samples
+from ...data.past import excerpt, guessed_samples, is_step_test
 from ...data.record import iddata, require_iddata
 from ...data.suitability import require_informative
 from ...lti.statespace import NEGLIGIBLE
@@ -336,7 +336,11 @@ def _estimate(
         **(_least_squares_fit(data, equations, fits) if isinstance(model, arx) else {}),
         outputs={name: fitted.details for name, fitted in zip(data.output_names, fits, strict=True)},
     )
-    if data.nu and model.report.stable and any(fitted.is_coloured for fitted in fits):
+    # Under few moves, a bias of least squares can leave too little colour to show.
+    is_suspect = any(fitted.is_coloured for fitted in fits) or (
+        isinstance(model, arx) and all(map(is_step_test, data.experiments))
+    )
+    if data.nu and model.report.stable and is_suspect:
         _warn_if_the_criterion_misleads(model, data, tables)
 
 
