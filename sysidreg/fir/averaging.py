@@ -17,8 +17,8 @@ from .search import Search
 OMITTED_SHARE = 0.4
 # A faint tail is looked for at this many times the slowest time constant, if the record is as many times longer.
 _TAIL = 8
-# What is cut off a response is at most this share of its standard deviation.
-_NEGLIGIBLE = 0.1
+# What is cut off a response, and off its band, is at most this share of its standard deviation.
+_NEGLIGIBLE, _NEGLIGIBLE_IN_BANDS = 0.1, 0.5
 
 
 class Average(NamedTuple):
@@ -121,8 +121,9 @@ def needed_taps(responses: Array) -> int:
 
     `responses` holds the taps beside a factor of their covariance, (nu, lags, deviations).
     """
-    backwards, spread = responses[:, ::-1], responses[..., 1:]
+    spread, tolerances = responses[..., 1:], [_NEGLIGIBLE, *[_NEGLIGIBLE_IN_BANDS] * (responses.shape[2] - 1)]
+    backwards = responses[:, ::-1] / tolerances
     gains, energies = np.sum(backwards.cumsum(axis=1) ** 2, axis=2), np.sum(backwards**2, axis=2).cumsum(axis=1)
     gain_variance, variance = np.sum(spread.sum(axis=1) ** 2, axis=1), np.sum(spread**2, axis=(1, 2))
-    matters = (gains > _NEGLIGIBLE**2 * gain_variance[:, None]) | (energies > _NEGLIGIBLE**2 * variance[:, None])
+    matters = (gains > gain_variance[:, None]) | (energies > variance[:, None])
     return responses.shape[1] - int(np.argmax(matters.any(axis=0))) if matters.any() else 1

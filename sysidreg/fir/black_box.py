@@ -38,6 +38,9 @@ class BlackBox:
         if held_out:
             self.posterior, self.weights = by_held_out_blocks(search, average, fed_back)
         self._idle, self._name, self._shared = average.idle, _name(search.best), 0.0
+        self._candidates = self._candidate_entries()
+        # The other candidates' columns are as long as the record, and are not needed any more.
+        del search.kept[1:]
 
     def share(self, name: str, posteriors: Sequence[Posterior], weights: Array, band_weights: Array) -> None:
         """Give some of the weight to the `posteriors` of models that all outputs share."""
@@ -72,12 +75,20 @@ class BlackBox:
         """Return what the response, the transient and an offset leave of each experiment."""
         return [error - self.search.offset * error.mean() for error in self._errors(self.taps)]
 
-    def deterministic_disturbance(self) -> list[Array]:
-        """Return for each experiment the hum, trend and warm-up that were found in its output."""
-        search = self.search
-        parts = search.timeline.split(search.best.disturbance([*DRIFTS, *hum_frequencies(search.best)]))
-        mean = search.offset * np.concatenate(parts).mean()
-        return [np.pad(part - mean, (count, 0), "edge") for part, count in zip(parts, search.skipped, strict=True)]
+    def known_disturbance(self, with_transient: bool, with_nuisance: bool) -> list[Array]:
+        """Return for each experiment the response to its unknown past, and its hum and drift about their mean."""
+        search, timeline = self.search, self.search.timeline
+        nuisance = with_nuisance * search.best.disturbance([*DRIFTS, *hum_frequencies(search.best)])
+        total = with_transient * search.best.transient + nuisance - search.offset * timeline.rows(nuisance).mean()
+        return [
+            np.pad(part, (count, 0), "edge") for part, count in zip(timeline.split(total), search.skipped, strict=True)
+        ]
+
+    @property
+    def transient_energy(self) -> float:
+        """The most energy that the response to an unknown past has. It is not known where rows were skipped."""
+        energies = [part @ part for part in self.search.timeline.split(self.search.best.transient)]
+        return math.inf if any(self.search.skipped) else max(energies) + self.posterior.noise_variance
 
     @property
     def explained(self) -> float:
@@ -135,7 +146,7 @@ class BlackBox:
             spread=np.vstack([posterior.spread, -means @ posterior.spread]),
             noise_variance=innovation_variance(residuals, polynomial, posterior.effective_parameters),
         )
-        details = self._candidate_entries() | self.findings() | {"noise": noise_entry(polynomial), "past": self._past()}
+        details = self._candidates | self.findings() | {"noise": noise_entry(polynomial), "past": self._past()}
         details |= {"experiment_offsets": offsets} if len(offsets) > 1 else {}
         return Estimate(posterior, n, polynomial, self._name, details)
 

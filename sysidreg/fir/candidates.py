@@ -25,6 +25,9 @@ DRIFTS = ("trend", "warm-up")
 _INEXACT_DRIFT = 0.1
 # The most candidates that are kept, and so averaged.
 _KEPT = 6
+# The work, in numbers that pass through the solver, after which no larger candidate is tried. It takes about a second,
+# and is counted rather than timed so that the result is the same on every machine.
+BUDGET = 1.2e8
 
 
 class Candidate(NamedTuple):
@@ -46,6 +49,7 @@ class Candidates:
     def __init__(self, timeline: Timeline, nk: Sequence[int]) -> None:
         self.timeline, self.nk, self.white = timeline, nk, Whitener(timeline, WHITE)
         self.kept: list[Candidate] = []
+        self.work = 0.0
         ones = timeline.apart([np.ones((1, length)) for length in timeline.lengths])
         self.offsets = [Nuisance("offset", ones.sum(axis=0, keepdims=True), None)] * timeline.offset
         if timeline.offset and len(ones) > 1:
@@ -59,6 +63,10 @@ class Candidates:
     def least(self) -> float:
         """The best score."""
         return self.kept[0].score if self.kept else math.inf
+
+    @property
+    def is_spent(self) -> bool:
+        return self.work > BUDGET
 
     def enter(
         self, *starts: list[Term], nuisance: Sequence[Nuisance] | None = None, whitener: Whitener | None = None
@@ -77,13 +85,14 @@ class Candidates:
         candidate = self.tuned(min(points, key=lambda point: point.loss), roughly=True)
         while better := self._with_its_own_noise(candidate):
             gain, candidate = candidate.score - better.score, better
-            if gain < max(DECISIVE, candidate.score - self.least):
+            if self.is_spent or gain < max(DECISIVE, candidate.score - self.least):
                 break
         self.add(candidate)
         return candidate.score
 
     def start(self, terms: Sequence[Term], nuisance: Sequence[Nuisance], whitener: Whitener) -> RationalSolution | None:
         regression = RationalRegression(whitener, terms, nuisance, self.nk)
+        self.work += regression.cost
         point = regression(regression.start)
         return point and point.with_fitting_levels()
 
@@ -94,7 +103,12 @@ class Candidates:
         search: dict[str, Any] = SEARCH | {
             "tolerance": max(SEARCH["tolerance"], roughly * SLIVER * self.timeline.count)
         }
-        solution = minimise(regression, point, lower, upper, to_beat=self.least - charge, **search)
+
+        def evaluate(x: Array) -> RationalSolution | None:
+            self.work += regression.cost
+            return regression(x)
+
+        solution = minimise(evaluate, point, lower, upper, to_beat=self.least - charge, **search)
         return Candidate(solution, solution.loss + charge + laplace(solution.derivatives()[1], lower < upper)[1])
 
     def charge(self, regression: RationalRegression) -> float:

@@ -9,7 +9,7 @@ from ..regression.rational import RationalSolution
 from ..regression.terms import Nuisance, Term
 from ..structure.drift import trend_signals, warm_up_signals
 from ..structure.hum import find_hum, hum_signals
-from .candidates import DECISIVE, Candidates
+from .candidates import DECISIVE, DRIFTS, Candidates
 
 # Mains hum comes with a few harmonics.
 _MOST_LINES = 4
@@ -42,26 +42,35 @@ def try_drift(candidates: Candidates) -> None:
     if not (whitener.order or best.slowest_pole > slow):
         return
     steady, quick = best.nuisance, [_without_slow_poles(term, min(slow, best.slowest_pole)) for term in terms]
-    drifting = steady + _drift(best)
     candidates.enter(quick, nuisance=steady, whitener=whitener)
-    candidates.enter(terms, nuisance=drifting, whitener=candidates.white)
+    candidates.enter(terms, nuisance=steady + _drift(best), whitener=candidates.white)
     if best.slowest_pole > slow:
-        candidates.enter(quick, nuisance=drifting, whitener=whitener)
+        # A slow pole that stands in for a warm-up has its time constant.
+        time_constant = -1 / math.log(best.slowest_pole)
+        candidates.enter(quick, nuisance=steady + _drift(best, time_constant), whitener=whitener)
+
+
+def try_without_disturbances(candidates: Candidates) -> None:
+    """Take the drift and each hum away again. They may have stood in for modes that a higher order now holds."""
+    for names in (DRIFTS, *([frequency] for frequency in hum_frequencies(candidates.best))):
+        best = candidates.best
+        if len(rest := [part for part in best.nuisance if part.name not in names]) < len(best.nuisance):
+            candidates.enter([term._replace(levels={}) for term in best.terms], nuisance=rest)
 
 
 def _without_slow_poles(term: Term, slow: float) -> Term:
     return Term(term.delays, np.where(np.abs(term.poles) >= slow, term.poles / math.sqrt(2), term.poles), term.rank)
 
 
-def _drift(solution: RationalSolution) -> list[Nuisance]:
-    """Return a trend and a warm-up. A slow response to a step looks like one, so together they must win decisively."""
+def _drift(solution: RationalSolution, time_constant: float | None = None) -> list[Nuisance]:
+    """Return a trend and a warm-up. They look like a slow response or a transient, so each must win decisively."""
     timeline = solution.regression.timeline
     lengths = timeline.lengths
-    time_constants = timeline.width / 1.5 ** np.arange(1, 9)
+    time_constants = [time_constant] if time_constant else timeline.width / 1.5 ** np.arange(1, 9)
     decays = [timeline.apart([warm_up_signals(length, time) for length in lengths]) for time in time_constants]
     return [
         Nuisance("trend", timeline.apart([trend_signals(length) for length in lengths]), 0.0, DECISIVE),
-        Nuisance("warm-up", _most_useful(solution, decays), 0.0),
+        Nuisance("warm-up", _most_useful(solution, decays), 0.0, DECISIVE),
     ]
 
 

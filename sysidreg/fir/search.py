@@ -4,23 +4,26 @@ No test decides anything here. What the record shows only proposes a candidate, 
 evidence on the same rows.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..checks import Array
+from ..data.past import excerpt
 from ..data.record import iddata
 from ..lti.filters import stabilised
 from ..priors.poles import HankelPoles
 from ..regression.design import experiments_of
 from ..regression.terms import FEW_LAGS, Term
-from ..regression.timeline import Timeline, all_pole
+from ..regression.timeline import Timeline, Whitener, all_pole
 from ..structure.dead_time import find_dead_times
+from ..structure.lagged import SAMPLES
 from ..structure.late_response import find_late_response
 from ..structure.long_arx import fit_long_arx
-from .candidates import DECISIVE, SLIVER, Candidates
-from .disturbances import try_drift, try_hum
+from .candidates import DECISIVE, DRIFTS, SLIVER, Candidates
+from .disturbances import try_drift, try_hum, try_without_disturbances
 
 ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
 # A plant with several resonances gains little from the first few orders, so this many poles are always tried.
@@ -49,7 +52,9 @@ class Search(Candidates):
 
     def __init__(self, data: iddata, nk: Sequence[int], limit: int, offset: bool, longest_delay: int | None) -> None:
         self.data, self.nk, self.limit, self.offset = data, nk, limit, offset
-        self.rank, self._experiments = max(_RANK // data.nu, FEW_LAGS), experiments_of(data, 0, limit)
+        # Many inputs make each candidate dear, so their structure is chosen on a part of a long record.
+        self.rank, part = max(_RANK // data.nu, FEW_LAGS), excerpt(data, SAMPLES // data.nu)
+        self._experiments = experiments_of(part, 0, limit)
         self.input_sizes = np.vstack([np.vstack([e.before[-1:], e.u]) for e in self._experiments]).std(axis=0)
         found = find_dead_times(data, 0, longest_delay)
         self.delays = [min(max(delay, first), limit - 1) for delay, first in zip(found, nk, strict=True)]
@@ -57,10 +62,11 @@ class Search(Candidates):
         self._try_delays()
         try_hum(self)
         try_drift(self)
-        self._try_orders(shared=True)
-        if data.nu > 1:
-            self._try_orders(shared=False)
+        self._try_orders()
         self._try_further_terms()
+        if len(part) < len(data):
+            self._extend()
+        try_without_disturbances(self)
         self._finish()
 
     @property
@@ -93,6 +99,18 @@ class Search(Candidates):
         longest = max(len(experiment.y) for experiment in kept)
         super().__init__(Timeline(kept, min(longest // 4, _REACH), self.offset), self.nk)
 
+    def _extend(self) -> None:
+        """Move the best candidate of an excerpt to the whole record."""
+        best, work = self.best, self.work
+        self._experiments = experiments_of(self.data, 0, self.limit)
+        self._lay_out()
+        self.work = work
+        self.enter(best.terms, whitener=Whitener(self.timeline, best.regression.whitener.polynomial))
+        try_hum(self)
+        if not self.is_spent or DRIFTS[0] in best.regression.nuisance_columns:
+            try_drift(self)
+        self._try_further_terms()
+
     def _rows_to_skip(self) -> list[int]:
         # The response to the unknown past has a coefficient of its own for each of the first few rows.
         waiting = max(self.delays) - FEW_LAGS + 2
@@ -117,21 +135,20 @@ class Search(Candidates):
             self._lay_out()
             self.enter(terms)
 
-    def _try_orders(self, shared: bool) -> None:
-        """Raise the order while the score falls. The poles start from those of the best response so far."""
-        least, source, finders = math.inf, None, []
-        for order in ORDERS:
-            poles = order * (1 if shared else self.data.nu)
-            if order > 1 and not self.supports(order * self.data.nu + poles):
-                break
-            if shared and order == 2:
-                continue
-            if source is not (source := self.best):
-                finders = self.pole_finders(shared)
-            score = self.enter(self.terms(finders, order))
-            if poles >= PATIENCE and score > least - self._worthwhile():
-                break
-            least = min(least, score)
+    def _try_orders(self) -> None:
+        """Raise the order while the score falls, both of poles that the inputs share and of each input's own."""
+        inputs = self.data.nu
+        least = dict.fromkeys([True, False][:inputs], math.inf)
+        for order, shared in itertools.product(ORDERS, list(least)):
+            poles = order * (1 if shared else inputs)
+            is_affordable = order == 1 or (self.supports(order * inputs + poles) and not self.is_spent)
+            # The shared second order was the first candidate.
+            if shared in least and is_affordable and (order, shared) != (2, True):
+                score = self.enter(self.terms(self.pole_finders(shared), order))
+                if poles >= PATIENCE and score > least[shared] - self._worthwhile():
+                    del least[shared]
+                else:
+                    least[shared] = min(least[shared], score)
 
     def _worthwhile(self) -> float:
         """Return the gain in score that earns a further, larger candidate."""
@@ -141,7 +158,7 @@ class Search(Candidates):
         """Add a denominator beside the best candidate's, for a mode or a path that no order has reached."""
         for _ in range(_FURTHER_TERMS):
             before, terms = self.least, self.best.terms
-            for term in list(self._further_terms()):
+            for term in [] if self.is_spent else list(self._further_terms()):
                 self.enter([*terms, term])
             if self.least > before - max(DECISIVE, self._worthwhile()):
                 break
@@ -163,7 +180,9 @@ class Search(Candidates):
 
     def _finish(self) -> None:
         """Tune the leading candidates to the end. A tuned slack follows some of the noise, so also try them without."""
-        leading = [entry for entry in self.kept if entry.score < self.least + DECISIVE / 2]
+        leading = [entry for entry in self.kept if entry.score < self.least + DECISIVE / 2][
+            : 1 if self.is_spent else None
+        ]
         self.kept = self.kept[len(leading) :]
         for entry in leading:
             self.add(polished := self.tuned(entry.solution))

@@ -13,7 +13,7 @@ from ..regression.modal import ModalRegression, ModalSolution, Modes
 from ..regression.newton import minimise
 from ..regression.posterior import evidence_weights
 from .black_box import BlackBox
-from .candidates import SEARCH
+from .candidates import BUDGET, DECISIVE, SEARCH
 from .search import ORDERS
 
 # The search ends after so many orders in a row that are no better. A pair of poles takes two.
@@ -63,7 +63,9 @@ def _modal_candidates(boxes: Sequence[BlackBox]) -> list[_Candidate]:
     # What the disturbances cost is the same for both readings.
     apart = sum(search.least - search.charge(search.best.regression) for search in searches)
     candidates: list[_Candidate] = []
-    for order in balanced.orders[1:]:
+    # The states that stand far above the noise are needed for sure.
+    sure = np.sum(first.timeline.count * balanced.singular_values**2 > DECISIVE**2 * sum(taps.shape[:2]))
+    for order in balanced.orders[max(sure - 1, 1) :]:
         system = balanced.truncated(order)
         modes = Modes.of(system._replace(C=system.C / size, D=system.D / size * (onsets == 0)))
         lower, upper = _bounds(modes, onsets == 0, first.limit)
@@ -75,17 +77,15 @@ def _modal_candidates(boxes: Sequence[BlackBox]) -> list[_Candidate]:
         free = lower < upper
         candidates.append(_Candidate(solution, solution.loss + solution.charge(free) - apart, free, order))
         best = min(candidates, key=lambda candidate: candidate.score)
-        if order >= best.order + _PATIENCE:
+        if order >= best.order + _PATIENCE or regression.work > BUDGET * len(boxes) / 2:
             break
     return candidates
 
 
 def _bounds(modes: Modes, is_direct: Array, limit: int) -> tuple[Array, Array]:
     """Keep real modes real, poles within the longest response, and direct taps at zero where there are none."""
-    is_pair = np.abs(np.sin(modes.exponents.imag)) > 1e-9
-    moves = 1 + 1j * is_pair
-    free = Modes(-np.e + 1j * is_pair, moves[:, None] + 0 * modes.b, moves + 0 * modes.c, is_direct + 0 * modes.d)
-    x, room = modes.packed(), np.where(free.packed(), np.inf, 0.0)
+    moves = 1 + 1j * (np.abs(np.sin(modes.exponents.imag)) > 1e-9)
+    x, room = modes.packed(), np.where(modes.filled(moves, moves[:, None], moves, is_direct), np.inf, 0.0)
     lower, upper = x - room, x + room
     lower[: 2 * len(moves) : 2], upper[: 2 * len(moves) : 2] = -math.log(limit), 3.0
     return lower, upper

@@ -36,18 +36,26 @@ def first_fit(output: Output, priors: Sequence[Prior] = (), least: int = 0) -> F
     box, least_squares = output.black_box, any(isinstance(prior, Unpenalised) for prior in priors)
     n = settings.n or max(min(box.n, _most_taps(output, priors)), min(least, settings.most_taps), settings.delay + 1)
     whiten = settings.noise == "coloured" or (settings.noise == "auto" and not least_squares)
-    residuals, design = box.residuals(), output.design(n)
-    if whiten and output.is_searched_whole:
-        pairs = zip(design.experiments, box.deterministic_disturbance(), strict=True)
-        design = design.with_experiments([own._replace(y=own.y - part) for own, part in pairs])
-        residuals = box.search.best.residuals()
+    design, residuals, transient = output.design(n), box.residuals(), math.inf
     _require_enough_rows(design, priors)
-    polynomial = fit_autoregression(residuals) if whiten else WHITE
-    worth = 1.0 if whiten or least_squares else box.worth_of_a_row
-    responses = box.responses() / math.sqrt(max(innovation_variance(residuals, polynomial, 0), box.rounding))
     is_dropped = least_squares or _is_dispensable(design)
-    priors = list(map(placed, priors, design.leads)) or initial_priors(output, design)
-    return fit_taps(design, priors, polynomial, None if is_dropped else responses, worth=worth)
+    if output.is_searched_whole:
+        # The taps explain what is left of the output without the disturbances that the black box has found.
+        known = box.known_disturbance(with_transient=not is_dropped, with_nuisance=whiten)
+        design = design.with_experiments(
+            [e._replace(y=e.y - part) for e, part in zip(design.experiments, known, strict=True)]
+        )
+        residuals, transient = box.search.best.residuals() if whiten else residuals, box.transient_energy
+    polynomial = fit_autoregression(residuals) if whiten else WHITE
+    variance = max(innovation_variance(residuals, polynomial, 0), box.rounding)
+    return fit_taps(
+        design,
+        list(map(placed, priors, design.leads)) or initial_priors(output, design),
+        polynomial,
+        None if is_dropped else box.responses() / math.sqrt(variance),
+        transient=transient / variance,
+        worth=1.0 if whiten or least_squares else box.worth_of_a_row,
+    )
 
 
 def _without_initial_estimate(design: Design, priors: Sequence[Prior]) -> Fit | None:
@@ -67,7 +75,7 @@ def _without_initial_estimate(design: Design, priors: Sequence[Prior]) -> Fit | 
         return fit
     posterior = _on_all_lags(design, Posterior.at(fit.solution))
     responses = np.column_stack([posterior.mean, posterior.spread])[:-1].reshape(len(priors), fit.n, -1)
-    return fit_taps(design, priors, WHITE, responses / math.sqrt(posterior.noise_variance), fit.solution.x)
+    return fit_taps(design, priors, WHITE, responses / math.sqrt(posterior.noise_variance), start=fit.solution.x)
 
 
 def _is_dispensable(design: Design) -> bool:

@@ -21,6 +21,9 @@ from .noise import WHITE, autocovariance
 from .solver import Block
 from .statistics import ROUNDING, Statistics, lagged_products, lagged_rows
 
+# An input with more moves than this is lively.
+_FEW_STEPS = 10
+
 
 class Experiment(NamedTuple):
     """One output (N,) and the inputs (N, nu), with the inputs before them, of which the last `known` are known."""
@@ -43,8 +46,15 @@ class Experiment(NamedTuple):
 
 def experiments_of(data: iddata, output: int, reach: int) -> list[Experiment]:
     """Lay out one output of a record with the `reach` inputs before each experiment."""
-    pairs = ((part, past_of(part, reach)) for part in data.experiments)
-    return [Experiment(part.y[:, output], part.u, past.u, past.known) for part, past in pairs]
+    experiments = []
+    for part in data.experiments:
+        past, first = past_of(part, reach), part.u[:CHUNK]
+        # What a slow plant remembers of a lively input is its mean. A few steps more likely start from rest.
+        is_lively = np.count_nonzero(np.diff(first, axis=0), axis=0) > _FEW_STEPS
+        is_guessed = np.arange(reach)[:, None] < reach - past.known
+        before = np.where(is_guessed & is_lively, first[: len(first) // 4 + 1].mean(axis=0), past.u)
+        experiments.append(Experiment(part.y[:, output], part.u, before, past.known))
+    return experiments
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,7 @@ from .noise import WHITE, autocovariance, fit_autoregression, innovation_varianc
 from .posterior import Posterior, square_root
 from .solver import Regression, Solution
 from .statistics import ROUNDING, Statistics, diagonal_cumsum
-from .tuning import improve, solve, tune
-
-# The transient's variance is searched on a grid with this ratio.
-_LEVEL_RATIO = 100.0
+from .tuning import tune
 
 
 class Fit(NamedTuple):
@@ -65,6 +62,8 @@ def fit_taps(
     priors: Sequence[Prior],
     polynomial: Array = WHITE,
     responses: Array | None = None,
+    *,
+    transient: float = math.inf,
     start: Array | None = None,
     worth: float = 1.0,
 ) -> Fit:
@@ -75,26 +74,20 @@ def fit_taps(
     responses : ndarray, (nu, lags, deviations), optional
         An initial estimate of the taps and a factor of its covariance, side by side and over the deviation of e. They
         tell what transient the unknown past leaves. Left out, the rows that it reaches are dropped.
+    transient : float
+        The energy of an experiment's transient that the initial estimate allows, over the variance of e.
     start : ndarray, optional
-        Coordinates of the hyperparameters, tuned with the transient at the size that the initial estimate gives it.
+        The coordinates of the hyperparameters to start from.
     worth : float
         The share of a row with white noise that each row counts for.
     """
-    blocks, shape = design.blocks(priors), None if responses is None else _transient_shape(design, responses)
-
-    def attempt(level: float, x: Array | None) -> Fit:
-        disturbance = Disturbance(polynomial, None if shape is None else level * shape)
-        statistics = design.statistics(disturbance)
-        regression = Regression(replace(statistics, count=worth * statistics.count), blocks)
-        return Fit(design, disturbance, solve(regression, x))
-
-    best, level = attempt(1.0, start), 1.0
-    if shape is not None and start is None:
-        best = best._replace(solution=improve(best.solution, tolerance=1.0))
-        for ratio in (_LEVEL_RATIO, 1 / _LEVEL_RATIO):
-            while (trial := attempt(level * ratio, best.solution.x)).solution.loss < best.solution.loss - 1:
-                best, level = trial, level * ratio
-    return best._replace(solution=improve(best.solution))
+    shape = None if responses is None else _transient_shape(design, responses)
+    if shape is not None:
+        shape *= min(transient / (np.trace(shape) + 1e-290), 1.0)
+    disturbance = Disturbance(polynomial, shape)
+    statistics = design.statistics(disturbance)
+    regression = Regression(replace(statistics, count=worth * statistics.count), design.blocks(priors))
+    return Fit(design, disturbance, tune(regression, start=start))
 
 
 def _transient_shape(design: Design, responses: Array) -> Array:

@@ -6,7 +6,7 @@ fewer parameters than a numerator for each channel.
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Modes(NamedTuple):
     def packed(self) -> Array:
         """Return the real coordinates, in which a pole is the logarithm of its rate of decay, and its angle."""
         rates = np.log(np.maximum(-self.exponents.real, 1e-9)) + 1j * self.exponents.imag
-        return np.append(np.concatenate([rates, self.b.ravel(), self.c.ravel()]).astype(complex).view(float), self.d)
+        return self.filled(rates, self.b, self.c, self.d)
 
     def unpacked(self, x: Array) -> "Modes":
         values = x[: len(x) - self.d.size].copy().view(complex)
@@ -55,18 +55,24 @@ class Modes(NamedTuple):
         residues = self.c[output, :, None] * self.b
         return np.tensordot(residues, filtered, 2).real + np.tensordot(self.d[output], inputs, 1), filtered
 
-    def slopes(self, output: int, inputs: Array, filtered: Array) -> Array:
-        """Return the derivative of that output in each packed coordinate."""
+    def slopes(self, output: int, inputs: Array, filtered: Array) -> tuple[Array, Array]:
+        """Return the packed coordinates that move that output, and its derivative in each."""
         c, states = self.c[output], np.einsum("mj,mj...->m...", self.b, filtered)
         poles, delayed = np.exp(self.exponents), np.concatenate([states[..., :1], states[..., :-1]], axis=-1)
         by_pole = [c[m] * pole * all_pole(np.array([1, -pole]), delayed[m]) for m, pole in enumerate(poles)]
-        by_b = (filtered.T * c).T.reshape(-1, *states.shape[1:])
-        by_c, by_d = np.zeros((len(self.c), *states.shape), complex), np.zeros((len(self.c), *inputs.shape))
-        by_c[output], by_d[output] = states, inputs
-        analytic = np.concatenate([by_pole, by_b, *by_c])
-        slopes = np.stack([analytic.real, -analytic.imag], axis=1).reshape(-1, *states.shape[1:])
-        slopes[: 2 * len(poles) : 2] *= self.exponents.real.reshape(-1, *[1] * (states.ndim - 1))
-        return np.concatenate([slopes, *by_d])
+        analytic = np.concatenate([by_pole, *(c[m] * own for m, own in enumerate(filtered)), states])
+        slopes = np.empty((2 * len(analytic) + len(inputs), *states.shape[1:]))
+        slopes[: -len(inputs) : 2], slopes[1 : -len(inputs) : 2] = analytic.real, -analytic.imag
+        slopes[-len(inputs) :] = inputs
+        slopes[: 2 * len(poles) : 2] *= self.exponents.real[:, None, None]
+        is_own = np.arange(len(self.c))[:, None] == output
+        moving = self.filled(1 + 1j, 1 + 1j, is_own * (1 + 1j), is_own)
+        return np.flatnonzero(moving), slopes
+
+    def filled(self, poles: Any, b: Any, c: Any, d: Any) -> Array:
+        """Return packed coordinates that hold these values. Complex ones give real and imaginary parts their own."""
+        values = [np.broadcast_to(new, old.shape).ravel() for new, old in zip((poles, b, c, d), self, strict=True)]
+        return np.append(np.concatenate(values[:3]).astype(complex).view(float), values[3])
 
 
 class ModalRegression:
@@ -78,12 +84,18 @@ class ModalRegression:
         For each input, the lag of its direct tap. The modes answer from the next one on.
     input_sizes, output_sizes : ndarray
         The units in which the modes count the signals.
+
+    Attributes
+    ----------
+    work : int
+        About how many numbers all solutions so far have passed over.
     """
 
     def __init__(
         self, solutions: Sequence[RationalSolution], delays: Sequence[int], input_sizes: Array, output_sizes: Array
     ) -> None:
         self.solutions, self.delays, self.input_sizes, self.output_sizes = solutions, delays, input_sizes, output_sizes
+        self.work = 0
         timelines = [solution.regression.timeline for solution in solutions]
         self.inputs = [np.array([t.delayed(j, d) / input_sizes[j] for j, d in enumerate(delays)]) for t in timelines]
         self.nuisance = [solution.columns[:-1][solution.regression.is_disturbance] for solution in solutions]
@@ -91,6 +103,7 @@ class ModalRegression:
 
     def at(self, like: Modes, x: Array) -> "ModalSolution | None":
         """Return the solution at the packed coordinates of modes `like` these, or None where rounding leaves none."""
+        self.work += 4 * len(x) * sum(own[0].size for own in self.inputs)
         try:
             return ModalSolution(self, like.unpacked(x))
         except np.linalg.LinAlgError:
@@ -121,7 +134,7 @@ class ModalSolution:
         """
         modes, timeline = self.modes, self.regression.solutions[0].regression.timeline
         b, c = _entry_sizes(modes.b), _entry_sizes(modes.c.T).T
-        sizes = Modes(np.full(len(b), 1j - np.e), b, c, np.full(modes.d.shape, np.abs(modes.d).max())).packed()
+        sizes = modes.filled(1 + 1j, b, c, np.abs(modes.d).max())
         occam = laplace(self.derivatives()[1] * np.outer(sizes, sizes), free)[1]
         return occam + memory_charge(timeline) * float(np.sum(-1 / modes.exponents.real))
 
@@ -134,12 +147,14 @@ class ModalSolution:
         # A mode's b and c can trade their sizes freely. This vague prior keeps the curvature invertible.
         gradient, curvature = np.zeros(size), np.eye(size) / 2
         for i, (fit, nuisance) in enumerate(zip(self.fits, regression.nuisance, strict=True)):
-            slopes = self.modes.slopes(i, regression.inputs[i], self._filtered[i])
+            own, slopes = self.modes.slopes(i, regression.inputs[i], self._filtered[i])
             moves = regression.output_sizes[i] * regression.solutions[i].regression.whitener.columns(slopes)
             residual = self._errors[i] - fit.std * fit.v @ nuisance
             products = moves @ moves.T, moves @ nuisance.T, moves @ residual
-            terms = fit.newton_terms(np.zeros((size, len(fit.v))), *products)
-            gradient, curvature = gradient + terms[0], curvature + terms[1]
+            terms = fit.newton_terms(np.zeros((len(own), len(fit.v))), *products)
+            gradient[own] += terms[0]
+            curvature[np.ix_(own, own)] += terms[1]
+        self._filtered.clear()
         return gradient, curvature
 
     def posteriors(self, n: int, free: Array) -> list[Posterior]:
@@ -149,17 +164,19 @@ class ModalSolution:
         for j, delay in enumerate(regression.delays):
             pulses[j, j, 1 + delay : 2 + delay] = 1 / regression.input_sizes[j]
         values, vectors = np.linalg.eigh(self.derivatives()[1][np.ix_(free, free)] / 2)
+        deviations = np.zeros((len(free), len(values)))
+        deviations[free] = vectors / np.sqrt(values)
         parameters, found = np.sum(values > 1) / len(self.fits), []
         for i, (fit, size) in enumerate(zip(self.fits, regression.output_sizes, strict=True)):
             taps, filtered = self.modes.response(i, pulses)
-            slopes = self.modes.slopes(i, pulses, filtered)[free, :, 1:].reshape(len(values), -1)
-            spread = size * slopes.T @ (vectors / np.sqrt(values))
+            own, slopes = self.modes.slopes(i, pulses, filtered)
+            spread = size * slopes[..., 1:].reshape(len(own), -1).T @ deviations[own]
             count = fit.effective_parameters + parameters
             found.append(Posterior(size * taps[:, 1:].ravel(), spread, fit.noise_variance, count))
         return found
 
 
 def _entry_sizes(rows: Array) -> Array:
-    """Put the root mean square of each row's real and imaginary parts in place of all of them."""
+    """Return the root mean square of each row's real and imaginary parts, as both parts of a column."""
     sizes = np.sqrt(np.mean(np.abs(rows) ** 2, axis=1, keepdims=True) / 2)
-    return np.broadcast_to((1 + 1j) * sizes, rows.shape)
+    return (1 + 1j) * sizes

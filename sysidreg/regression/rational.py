@@ -76,6 +76,11 @@ class RationalRegression:
         self.start, self.levels = start.clip(self.lower, self.upper), np.flatnonzero(self.upper == LOG_RANGE)
         self.slacks = [group.slack for group in self.groups]
 
+    @property
+    def cost(self) -> int:
+        """About how many numbers a solution and its derivatives pass over: the columns, and the filters' signals."""
+        return self.timeline.count * (self.size + 4 * sum(len(g.drives) * g.poles.order for g in self.groups))
+
     def __call__(self, x: Array, same_poles: "RationalSolution | None" = None) -> "RationalSolution | None":
         """Return the solution at the coordinates `x`, or None where rounding leaves none."""
         try:

@@ -10,9 +10,6 @@ from ..checks import Array
 from .design import Experiment
 from .noise import HIGHEST_NOISE_ORDER, autocovariance
 
-# An input with more moves than this is lively.
-_FEW_STEPS = 10
-
 
 class Timeline:
     """Experiments side by side, each padded to one length. A signal on it has the shape (experiments, length).
@@ -152,12 +149,6 @@ def all_pole(denominator: Array, signals: Array) -> Array:
 
 
 def _history(experiment: Experiment) -> Array:
-    """Return the inputs before an experiment, from a sample at which they are taken to have rested."""
-    before, u = experiment.before, experiment.u
-    moved = np.flatnonzero(np.any(before != before[0], axis=1))
-    history = before[moved[0] - 1 :] if len(moved) else before[-1:]
-    if experiment.has_known_past:
-        return history
-    # What a slow plant remembers of a lively input is its mean. A few steps more likely start from rest.
-    is_lively = np.count_nonzero(np.diff(u, axis=0), axis=0) > _FEW_STEPS
-    return np.vstack([np.where(is_lively, u[: len(u) // 4 + 1].mean(axis=0), history[0]), history])
+    """Return the inputs before an experiment, from the last sample at which they still rested."""
+    moved = np.flatnonzero(np.any(experiment.before != experiment.before[0], axis=1))
+    return experiment.before[moved[0] - 1 :] if len(moved) else experiment.before[-1:]
