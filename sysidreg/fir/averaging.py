@@ -116,14 +116,18 @@ def _unexcited(solution: RationalSolution, n: int) -> Array:
     return spread.reshape(len(spread) * n, -1)
 
 
-def needed_taps(responses: Array) -> int:
+def needed_taps(responses: Array, resolution: Array) -> int:
     """Return after how many taps the rest of every response is lost in its uncertainty.
 
-    `responses` holds the taps beside a factor of their covariance, (nu, lags, deviations).
+    `responses` holds the taps beside a factor of their covariance, (nu, lags, deviations). `resolution` is the
+    variance that each input's taps would have together under a white input of its size.
     """
     spread, tolerances = responses[..., 1:], [_NEGLIGIBLE, *[_NEGLIGIBLE_IN_BANDS] * (responses.shape[2] - 1)]
     backwards = responses[:, ::-1] / tolerances
     gains, energies = np.sum(backwards.cumsum(axis=1) ** 2, axis=2), np.sum(backwards**2, axis=2).cumsum(axis=1)
-    gain_variance, variance = np.sum(spread.sum(axis=1) ** 2, axis=1), np.sum(spread**2, axis=(1, 2))
+    gain_variance, variance = (
+        np.sum(spread.sum(axis=1) ** 2, axis=1),
+        np.minimum(np.sum(spread**2, axis=(1, 2)), resolution),
+    )
     matters = (gains > gain_variance[:, None]) | (energies > variance[:, None])
     return responses.shape[1] - int(np.argmax(matters.any(axis=0))) if matters.any() else 1

@@ -60,7 +60,9 @@ class BlackBox:
     @property
     def n(self) -> int:
         """The number of taps that matter."""
-        return max(needed_taps(self.responses()), max(self.search.nk) + 1)
+        search, posterior = self.search, self.posterior
+        error = posterior.noise_variance * posterior.effective_parameters / search.timeline.count
+        return max(needed_taps(self.responses(), error / (search.input_sizes**2 + 1e-290)), max(search.nk) + 1)
 
     @property
     def misfit_share(self) -> float:

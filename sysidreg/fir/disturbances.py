@@ -25,7 +25,7 @@ def try_hum(candidates: Candidates) -> None:
             return
         signals = timeline.apart([hum_signals(frequency, length) for length in timeline.lengths])
         line = Nuisance(frequency, signals, 0.0, 2 * math.log(timeline.count))
-        candidates.enter(best.terms, nuisance=[*best.nuisance, line])
+        candidates.enter(best.terms, nuisance=[*best.nuisance, line], whitener=candidates.white)
         if candidates.best is best:
             return
 

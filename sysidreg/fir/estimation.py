@@ -110,7 +110,7 @@ def finish(robust: RobustFit, choice: Choice) -> Estimate:
     estimate = conclude(output, fit, choice, [robust.posterior(part, theta) for part in choice.parts])
     estimate.details.update(robust.details(theta))
     taps = theta * (np.arange(len(theta)) < fit.design.tap_count)
-    cautions.warn_of_length(output, fit.n)
+    cautions.warn_of_length(output, estimate.n)
     cautions.warn_if_undetermined(output, fit.solution)
     cautions.warn_if_insignificant(output, estimate, taps @ fit.solution.regression.gram @ taps)
     return estimate

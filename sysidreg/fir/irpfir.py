@@ -1,6 +1,7 @@
 """FIR estimation with impulse-response-preserving priors: from an order, poles or a physical model."""
 
 import inspect
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -225,7 +226,11 @@ def _tuned_prior(make: Callable[[Poles], Prior], stable: bool, poles: Array) -> 
 
 def _select_order(make: Callable[[Array], Prior], orders: list[int] | None, output: Output, fit: Fit) -> Choice:
     orders = orders or affordable_orders(fit.design, _ORDERS) or [1]
-    entries = [tune_order(output, fit, make, order) for order in orders]
+    entries: list[Scored] = []
+    for order in orders:
+        # On many taps, an order without a chance is not worth tuning to its end.
+        scores = [entry.score for entry in entries if fit.design.tap_count > MOST_DENSE_TAPS]
+        entries.append(tune_order(output, fit, make, order, min(scores, default=math.inf)))
     # A higher order can win only because its search found a better weighting, so the next lower one tries that.
     for index in reversed(range(1, len(entries))):
         if entries[index] is min(entries, key=lambda entry: entry.score):

@@ -124,11 +124,15 @@ class Search(Candidates):
 
     def _try_delays(self) -> None:
         """Fit second-order models from the long ARX start: with the dead times that were found, and with none."""
-        if self.enter(self.terms(self.pole_finders(True, self._long_arx_taps()), 2)) == math.inf:
+        first_score = self.enter(self.terms(self.pole_finders(True, self._long_arx_taps()), 2))
+        if first_score == math.inf:
             raise ValueError("The data cannot determine a response: there are too few samples.")
         found = self.best.terms[0]
         others = [dict(enumerate(min(first + shift, self.limit - 1) for first in self.nk)) for shift in (0, 1)]
         self.enter(*([found._replace(delays=delays)] for delays in others if delays != found.delays))
+        # A poor first fit says little against a long dead time, and no later candidate would find it again.
+        if any(self.skipped) and self.least > first_score - DECISIVE:
+            return
         terms = self.best.terms
         self.delays = list(terms[0].delays.values())
         if self._rows_to_skip() != self.skipped:

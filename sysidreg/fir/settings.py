@@ -56,6 +56,7 @@ class Settings:
         self.may_integrate = integrators is None and n is None and not constrained and not self.lead
         self.longest = longest_span(data)
         self._check()
+        self.has_disturbance = self.noise != "white"
         if self.noise == "auto" and (self.lead or self.loss in ("l1", "vapnik")):
             self.noise = "white"
 

@@ -1,6 +1,7 @@
 """The regression on the taps themselves, which takes any prior, criterion and loss, and a record of any length.
 
 The black box is its initial estimate: it gives the length, the noise model, hum and drift, and the transient.
+Where the response is longer than a prior can afford or the record can show, it gives the later taps too.
 """
 
 import math
@@ -9,9 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..lti.filters import convolve
 from ..priors import Prior, Unpenalised
 from ..priors.wrapped import placed
-from ..regression.design import Design
+from ..regression.design import Design, experiments_of
 from ..regression.disturbance import Fit, centred, fit_taps, refined, sandwiched
 from ..regression.noise import WHITE, fit_autoregression, innovation_variance
 from ..regression.posterior import Posterior
@@ -24,8 +26,9 @@ from .selection import Choice, initial_priors
 
 # The rows with an unknown past are dropped where they hold less than this share of the information.
 _DISPENSABLE = 0.05
-# The taps of all inputs together are chosen up to here. A kernel gets half, since its time grows with their cube.
-_MOST_CHOSEN_TAPS = 4000
+# The most taps of all inputs together that are chosen for a prior of low rank. A kernel gets a quarter of that, since
+# its time grows with their cube.
+_MOST_CHOSEN_TAPS = 1600
 
 
 def first_fit(output: Output, priors: Sequence[Prior] = (), least: int = 0) -> Fit:
@@ -35,17 +38,19 @@ def first_fit(output: Output, priors: Sequence[Prior] = (), least: int = 0) -> F
         return fit
     box, least_squares = output.black_box, any(isinstance(prior, Unpenalised) for prior in priors)
     n = settings.n or max(min(box.n, _most_taps(output, priors)), min(least, settings.most_taps), settings.delay + 1)
-    whiten = settings.noise == "coloured" or (settings.noise == "auto" and not least_squares)
+    is_modelled = settings.noise == "coloured" or (settings.has_disturbance and not least_squares)
+    whiten = is_modelled and settings.noise != "white"
     design, residuals, transient = output.design(n), box.residuals(), math.inf
     _require_enough_rows(design, priors)
+    design = _without_tail(output, design) if _has_tail(output, n, priors) else design
     is_dropped = least_squares or _is_dispensable(design)
     if output.is_searched_whole:
         # The taps explain what is left of the output without the disturbances that the black box has found.
-        known = box.known_disturbance(with_transient=not is_dropped, with_nuisance=whiten)
+        known = box.known_disturbance(with_transient=not is_dropped, with_nuisance=is_modelled)
         design = design.with_experiments(
             [e._replace(y=e.y - part) for e, part in zip(design.experiments, known, strict=True)]
         )
-        residuals, transient = box.search.best.residuals() if whiten else residuals, box.transient_energy
+        residuals, transient = box.search.best.residuals() if is_modelled else residuals, box.transient_energy
     polynomial = fit_autoregression(residuals) if whiten else WHITE
     variance = max(innovation_variance(residuals, polynomial, 0), box.rounding)
     return fit_taps(
@@ -83,13 +88,41 @@ def _is_dispensable(design: Design) -> bool:
 
 
 def _most_taps(output: Output, priors: Sequence[Prior]) -> int:
-    """Return the most taps to choose. Only poles can carry a response past the end of the record."""
-    settings, inputs = output.settings, output.record.nu
+    """Return the most taps to choose. A kernel needs a few samples for each, and least squares more."""
+    settings, inputs, delay = output.settings, output.record.nu, max(output.search.delays)
     if any(isinstance(prior, Unpenalised) for prior in priors):
         return settings.longest // (3 * inputs)
     if priors:
-        return min(settings.delay + _MOST_CHOSEN_TAPS // (2 * inputs), settings.longest)
-    return settings.delay + _MOST_CHOSEN_TAPS // inputs
+        return delay + min(_MOST_CHOSEN_TAPS // max(4, inputs), settings.longest // 2)
+    return delay + _MOST_CHOSEN_TAPS // inputs
+
+
+def _has_tail(output: Output, n: int, priors: Sequence[Prior]) -> bool:
+    """Tell whether the black box continues the response past the n taps that were chosen for the priors."""
+    least_squares = any(isinstance(prior, Unpenalised) for prior in priors)
+    return not (output.settings.n or least_squares) and output.black_box.n > n
+
+
+def _without_tail(output: Output, design: Design) -> Design:
+    """Take from each output the response of the black box's taps past those of the design."""
+    tail = output.black_box.taps[:, : output.black_box.n] * (np.arange(output.black_box.n) > design.reach)
+    experiments = []
+    for own, longer in zip(design.experiments, experiments_of(output.record, 0, tail.shape[1]), strict=True):
+        inputs = np.concatenate([longer.before, own.u]).T
+        parts = (convolve(u, taps, "valid")[1:] for u, taps in zip(inputs, tail, strict=True))
+        experiments.append(own._replace(y=own.y - sum(parts)))
+    return design.with_experiments(experiments)
+
+
+def _with_tail(output: Output, head: Posterior, n: int) -> Posterior:
+    """Append the black box's later taps to the n of `head`, which end in the offset. Their errors add."""
+    tail = output.black_box.responses()[:, : output.black_box.n]
+    inputs, length, _ = tail.shape
+    tail = np.pad((tail * (np.arange(length) >= n)[:, None]).reshape(inputs * length, -1), ((0, 1), (0, 0)))
+    table = np.zeros((len(tail), head.spread.shape[1] + 1))
+    places = np.append(np.flatnonzero(np.arange(inputs * length) % length < n), -1)
+    table[places] = np.column_stack([head.mean, head.spread])
+    return head._replace(mean=table[:, 0] + tail[:, 0], spread=np.hstack([table[:, 1:], tail[:, 1:]]))
 
 
 def _require_enough_rows(design: Design, priors: Sequence[Prior]) -> bool:
@@ -121,7 +154,14 @@ def conclude(output: Output, fit: Fit, choice: Choice, posteriors: Sequence[Post
     details["past"] = f"unknown, {design.guessed_count} rows {treatment}" if design.guessed_count else "known"
     if design.offset and len(design.experiments) > 1:
         details["experiment_offsets"] = design.offsets(posterior.mean)
-    return Estimate(_on_all_lags(design, posterior), fit.n, polynomial, choice.name, details)
+    posterior, n = _on_all_lags(design, posterior), fit.n
+    if _has_tail(output, n, fit.priors):
+        posterior, n, details["tail_from"] = (
+            _with_tail(output, posterior, n),
+            output.black_box.n,
+            n - output.settings.lead,
+        )
+    return Estimate(posterior, n, polynomial, choice.name, details)
 
 
 def _allowing_for_misfit(output: Output, fit: Fit, choice: Choice, whitened: Posterior) -> Posterior:

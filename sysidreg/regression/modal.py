@@ -136,7 +136,7 @@ class ModalSolution:
         b, c = _entry_sizes(modes.b), _entry_sizes(modes.c.T).T
         sizes = modes.filled(1 + 1j, b, c, np.abs(modes.d).max())
         occam = laplace(self.derivatives()[1] * np.outer(sizes, sizes), free)[1]
-        return occam + memory_charge(timeline) * float(np.sum(-1 / modes.exponents.real))
+        return occam + memory_charge(timeline, float(np.sum(-1 / modes.exponents.real)))[0]
 
     def derivatives(self) -> tuple[Array, Array]:
         return self._derivatives

@@ -19,15 +19,19 @@ from .statistics import ROUNDING
 from .terms import LOG_RANGE, Group, Nuisance, Term
 from .timeline import Timeline, Whitener, all_pole
 
-# What a time constant as long as the record costs in -2 log evidence. So slow a pole must be earned by the data.
+# About what a time constant as long as the record costs in -2 log evidence. So slow a pole must be earned by the data.
 _SLOW_POLE_CHARGE = 20.0
 # The gradient of the determinant matters little on a long record, so about this many rows stand in for all.
 _DETERMINANT_ROWS = 1000
 
 
-def memory_charge(timeline: Timeline) -> float:
-    """Return what each sample of a time constant costs in -2 log evidence."""
-    return _SLOW_POLE_CHARGE / timeline.width
+def memory_charge(timeline: Timeline, memory: float) -> tuple[float, float]:
+    """Return what time constants of so many samples cost in -2 log evidence, and the derivative of that.
+
+    It levels off, since beyond the length of the record all slow poles look alike, and a plant may integrate.
+    """
+    share = memory / (memory + 2 * timeline.width)
+    return 2 * _SLOW_POLE_CHARGE * share, _SLOW_POLE_CHARGE * (1 - share) ** 2 / timeline.width
 
 
 class RationalRegression:
@@ -146,8 +150,9 @@ class RationalSolution(Evidence):
         products = self.products[:-1, :-1], self.products[-1, :-1], self.products[-1, -1]
         super().__init__(*products, std, regression.penalised, regression.rows, log_det)
         self.coefficients = std * self.v
-        self._memories = [group.poles.memory(x[group.pole_coordinates]) for group in regression.groups]
-        self.loss += memory_charge(regression.timeline) * sum(memory for memory, _ in self._memories)
+        memories, slopes = zip(*(g.poles.memory(x[g.pole_coordinates]) for g in regression.groups), strict=True)
+        charge, by_memory = memory_charge(regression.timeline, sum(memories))
+        self.loss, self._by_memory = self.loss + charge, by_memory * np.concatenate(slopes)
 
     def _filter(self, group: Group) -> Filtered:
         sections, signals = group.poles.sections(self.x[group.pole_coordinates]), group.drives
@@ -278,9 +283,8 @@ class RationalSolution(Evidence):
         with_themselves[poles[:, None], poles], with_columns[poles] = output @ output.T, output @ self.columns.T
         with_residual = with_columns[:, -1] - with_columns[:, :-1] @ self.coefficients
         gradient, curvature = self.newton_terms(self._d_log_std, with_themselves, with_columns[:, :-1], with_residual)
-        by_memory = memory_charge(self.regression.timeline) * np.concatenate([slope for _, slope in self._memories])
-        gradient[poles] += self._determinant_gradient() + by_memory
-        curvature[poles, poles] += 2 * np.abs(by_memory)
+        gradient[poles] += self._determinant_gradient() + self._by_memory
+        curvature[poles, poles] += 2 * np.abs(self._by_memory)
         return gradient, curvature
 
     def _determinant_gradient(self) -> Array:

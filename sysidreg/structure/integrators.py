@@ -20,7 +20,7 @@ from ..regression.noise import gram_factor
 from ..regression.statistics import lagged_products
 from ..threads import single_blas_thread
 from .dead_time import find_dead_times
-from .lagged import LAGS
+from .lagged import EXACT, LAGS
 from .slow_modes import slow_model_scores
 
 # Slow behaviour shows on a few hundred block means, and needs eight samples for each lag of the models.
@@ -86,4 +86,6 @@ def _arx_loss(y: Array, first: int, u: Array, lags: int, pole: float = 1.0) -> f
     """Return -2 log likelihood of an ARX model from the row `first` on, with a constant and the transient of `pole`."""
     signals = [*u.T, np.ones(len(y)), pole ** np.arange(len(y)), np.roll(y, 1), y]
     spans = [range(lags + 1)] * u.shape[1] + [range(1), range(1), range(LAGS), range(1)]
-    return float((len(y) - first) * 2 * math.log(gram_factor(lagged_products(signals, spans, first))[-1, -1]))
+    error = gram_factor(lagged_products(signals, spans, first))[-1, -1] ** 2
+    # Between models that are as good as exact, rounding must not decide.
+    return (len(y) - first) * math.log(error + EXACT * (y @ y))
