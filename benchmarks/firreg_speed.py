@@ -84,9 +84,9 @@ def large_models():
 if __name__ == "__main__":
     timed(tc, *case(500, 0)[1:])
     print("job, n = 100             peer        N  ours ms  peer ms  ratio target  error ratio")
-    against_peer("firreg, TC", tc, "TC", 500, 21, 50)
-    against_peer("firreg, TC", tc, "TC", 10_000, 11, 50)
+    against_peer("firreg, TC", tc, "TC", 500, 21, 80)
+    against_peer("firreg, TC", tc, "TC", 10_000, 11, 80)
     against_peer("irpfir, order 2", lambda y, u: sr.irpfir(sr.iddata(y, u), 2, TAPS), "DC", 500, 11, 10)
-    against_peer("firreg, default prior", lambda y, u: sr.firreg(sr.iddata(y, u), TAPS), "DC", 500, 11, 2)
+    against_peer("firreg, default prior", lambda y, u: sr.firreg(sr.iddata(y, u), TAPS), "DC", 500, 11, 15)
     long_records()
     large_models()

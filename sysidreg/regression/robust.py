@@ -24,7 +24,7 @@ class Loss(NamedTuple):
 
 
 class Residuals:
-    """The residuals of a fit with `parameters` degrees of freedom, judged by their robust centre and scale."""
+    """The residuals of a fit with `parameters` degrees of freedom, measured from their robust centre and scale."""
 
     def __init__(self, values: Array, parameters: float) -> None:
         self.centre = float(np.median(values))

@@ -27,8 +27,8 @@ def improve(solution: Solution, criterion: str = "ml", **search: Any) -> Solutio
     best = minimise(regression, solution, regression.lower, regression.upper, **search)
     if criterion == "ml" or np.all(regression.lower == regression.upper):
         return best
-    judged = partial(score_and_gradient, criterion=criterion)
-    return cross_validate(regression, best, judged, regression.lower, regression.upper)
+    criterion_at = partial(score_and_gradient, criterion=criterion)
+    return cross_validate(regression, best, criterion_at, regression.lower, regression.upper)
 
 
 def solve(regression: Regression, x: Array | None = None) -> Solution:
@@ -60,19 +60,19 @@ def score_and_gradient(solution: Solution, criterion: str) -> tuple[float, Array
 def cross_validate(
     evaluate: Callable[[Array], P | None],
     start: P,
-    judged: Callable[[P], tuple[float, Array]],
+    criterion_at: Callable[[P], tuple[float, Array]],
     lower: Array,
     upper: Array,
 ) -> P:
     """Minimise a cross-validation criterion. It is flat and has spurious minima, so start at the evidence's optimum."""
     # The evidence's curvature puts all coordinates on one scale.
-    reference, scale = judged(start)[0], np.sqrt(np.maximum(start.derivatives()[1].diagonal(), 1.0))
+    reference, scale = criterion_at(start)[0], np.sqrt(np.maximum(start.derivatives()[1].diagonal(), 1.0))
 
     def objective(scaled: Array) -> tuple[float, Array]:
         point = evaluate(scaled / scale)
         if point is None:
             return 1e3, np.zeros(len(scaled))
-        value, gradient = judged(point)
+        value, gradient = criterion_at(point)
         return value - reference, gradient / scale
 
     bounds = optimize.Bounds(lower * scale, upper * scale)
