@@ -10,7 +10,7 @@ from ..regression.linearised import Linearised
 from ..regression.posterior import Posterior, evidence_weights
 from ..regression.rational import RationalSolution
 from ..regression.terms import LEAST_FADE, Term
-from .candidates import DECISIVE
+from .candidates import idle_inputs, without_inputs
 from .search import Search
 
 # The share in the bands of what the best models leave out.
@@ -41,9 +41,9 @@ def by_evidence(search: Search) -> Average:
     weights, band_weights = evidence_weights(np.array([candidate.score for candidate in search.kept]))
     solutions = [candidate.solution for candidate in search.kept]
     rows = [(w, (1 - OMITTED_SHARE) * b, s) for w, b, s in zip(weights, band_weights, solutions, strict=True) if b]
-    if idle := _idle_inputs(search.best):
+    if idle := idle_inputs(search.best):
         # The bands stay those of the candidates in which the idle inputs were free to act.
-        rows = [(0.0, b, s) for _, b, s in rows] + [(w, 0.0, _without(s, idle)) for w, _, s in rows if w]
+        rows = [(0.0, b, s) for _, b, s in rows] + [(w, 0.0, without_inputs(s, idle)) for w, _, s in rows if w]
     rows.append((0.0, OMITTED_SHARE, _with_a_tail(search)))
     n = min(max(_duration(solution) for _, _, solution in rows), search.limit)
     parts, (weights, band_weights) = [Linearised(s, n) for _, _, s in rows], np.array([row[:2] for row in rows]).T
@@ -58,25 +58,6 @@ def _duration(solution: RationalSolution) -> int:
     onset = max(max(group.shifts) + group.lags.max() for group in solution.regression.groups)
     fall = math.log(solution.products[-1, -1] / solution.noise_variance) / 2 - math.log(_NEGLIGIBLE)
     return int(onset + 1 + max(fall, 0) / max(1 - solution.slowest_pole, 1e-9))
-
-
-def _idle_inputs(solution: RationalSolution) -> list[int]:
-    """Return the inputs that the evidence does not miss. Of two that move together, only one can be idle."""
-    idle: list[int] = []
-    losses = [_without(solution, [source]).loss for source in range(len(solution.regression.nk))]
-    for source in np.argsort(losses).tolist():
-        if losses[source] < solution.loss + DECISIVE:
-            fewer = _without(solution, [*idle, source])
-            if fewer.loss < solution.loss + DECISIVE:
-                idle, solution = [*idle, source], fewer
-    return idle
-
-
-def _without(solution: RationalSolution, sources: list[int]) -> RationalSolution:
-    x, regression = solution.x.copy(), solution.regression
-    levels = [group.levels[source] for group in regression.groups for source in sources if source in group.levels]
-    x[levels] = regression.lower[levels]
-    return solution.with_variances(x) or solution
 
 
 def _with_a_tail(search: Search) -> RationalSolution:

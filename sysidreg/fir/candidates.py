@@ -133,3 +133,23 @@ class Candidates:
             return None
         refitted = self.tuned(point, roughly=True)
         return refitted if refitted.score < candidate.score else None
+
+
+def idle_inputs(solution: RationalSolution) -> list[int]:
+    """Return the inputs that the evidence does not miss. Of two that move together, only one can be idle."""
+    idle: list[int] = []
+    losses = [without_inputs(solution, [source]).loss for source in range(len(solution.regression.nk))]
+    for source in np.argsort(losses).tolist():
+        if losses[source] < solution.loss + DECISIVE:
+            fewer = without_inputs(solution, [*idle, source])
+            if fewer.loss < solution.loss + DECISIVE:
+                idle, solution = [*idle, source], fewer
+    return idle
+
+
+def without_inputs(solution: RationalSolution, sources: list[int]) -> RationalSolution:
+    """Return the solution in which the inputs `sources` have no effect."""
+    x, regression = solution.x.copy(), solution.regression
+    levels = [group.levels[source] for group in regression.groups for source in sources if source in group.levels]
+    x[levels] = regression.lower[levels]
+    return solution.with_variances(x) or solution

@@ -22,7 +22,7 @@ from ..structure.dead_time import find_dead_times
 from ..structure.lagged import SAMPLES
 from ..structure.late_response import find_late_response
 from ..structure.long_arx import fit_long_arx
-from .candidates import DECISIVE, DRIFTS, SLIVER, Candidates
+from .candidates import DECISIVE, DRIFTS, SLIVER, Candidates, idle_inputs
 from .disturbances import try_drift, try_hum, try_without_disturbances
 
 ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -164,6 +164,8 @@ class Search(Candidates):
             before, terms = self.least, self.best.terms
             for term in [] if self.is_spent else list(self._further_terms()):
                 self.enter([*terms, term])
+            for term in self.best.terms:
+                self.delays = [min(delay, term.delays.get(j, delay)) for j, delay in enumerate(self.delays)]
             if self.least > before - max(DECISIVE, self._worthwhile()):
                 break
 
@@ -174,6 +176,10 @@ class Search(Candidates):
             roots = np.roots(whitener.polynomial)
             slowest = roots[np.argmax(np.abs(roots))]
             yield Term(dict(enumerate(self.delays)), np.unique([slowest, slowest.conjugate()]), 0)
+            # Beside stronger inputs, the dead time of a slow one can be a chance find that leaves it without effect.
+            for source in idle_inputs(best):
+                if self.delays[source] > timeline.reach:
+                    yield Term({source: self.nk[source]}, np.full(2, best.slowest_pole), self.rank)
         inputs = whitener.columns(timeline.u).reshape(self.data.nu, -1, timeline.width)
         late = find_late_response(best.innovations.reshape(-1, timeline.width), inputs, range(self.limit))
         if late and late.lag >= self.nk[late.source]:

@@ -25,13 +25,6 @@ def block_means(signals: Array, block: int) -> Array:
     return signals[: len(signals) // block * block].reshape(-1, block, *signals.shape[1:]).mean(axis=1)
 
 
-def inverse_pulse(polynomial: Array, count: int) -> Array:
-    """Return the first `count` samples of the pulse response of 1 / polynomial."""
-    pulse = np.zeros(count)
-    pulse[:1] = 1.0
-    return signal.lfilter([1.0], polynomial, pulse)
-
-
 def stabilised(polynomial: Array, radius: float) -> Array:
     """Mirror roots outside the unit circle into it, and pull all roots within `radius`."""
     roots = np.roots(polynomial)

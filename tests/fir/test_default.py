@@ -189,3 +189,11 @@ def test_a_named_kernel_is_safe_on_the_robot_arm(public_data, options):
     with warnings.catch_warnings(action="ignore", category=sr.IdentificationWarning):
         model = sr.firreg(data[:614], **options)
     assert sr.compare(data[614:], model).fit > 70
+
+
+def test_a_false_dead_time_does_not_cost_an_input_its_response(monkeypatch):
+    monkeypatch.setattr("sysidreg.fir.search.find_dead_times", lambda *_: [1, 400])
+    (y, u), (slow, v) = running(lag(3), 2000, 2, 0.05), running(lag(60), 2000, 30, 0, seed=1)
+    model = sr.firreg(sr.iddata(y + slow, np.column_stack([u, v])))
+    assert_allclose(model.dcgain(), [[1, 1]], atol=0.05)
+    assert model.report.outputs.y1.dead_time[1] < 5
