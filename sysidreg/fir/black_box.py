@@ -18,7 +18,7 @@ from .candidates import DRIFTS
 from .disturbances import hum_frequencies
 from .estimate import Estimate, noise_entry, resized
 from .misfit import EVIDENCE, by_held_out_blocks
-from .search import Search
+from .search import ROWS_PER_PARAMETER, Search
 
 
 class BlackBox:
@@ -88,9 +88,13 @@ class BlackBox:
 
     @property
     def transient_energy(self) -> float:
-        """The most energy that the response to an unknown past has. It is not known where rows were skipped."""
-        energies = [part @ part for part in self.search.timeline.split(self.search.best.transient)]
-        return math.inf if any(self.search.skipped) else max(energies) + self.posterior.noise_variance
+        """The most energy that the response to an unknown past has. In the skipped rows, any move counts as such."""
+        search = self.search
+        triples = zip(
+            search.timeline.split(search.best.transient), search.data.experiments, search.skipped, strict=True
+        )
+        energies = [own @ own + np.sum((part.y[:count] - part.y[count]) ** 2) for own, part, count in triples]
+        return float(max(energies) + self.posterior.noise_variance)
 
     @property
     def explained(self) -> float:
@@ -101,8 +105,11 @@ class BlackBox:
     def worth_of_a_row(self) -> float:
         """The share of a row with white noise that each row is worth to a fit that ignores the residual's colour."""
         residuals = self.residuals()
-        is_white = len(fit_autoregression(residuals)) == 1
-        return 1.0 if is_white else independent_share(np.concatenate(residuals), self._response)
+        if len(fit_autoregression(residuals)) == 1:
+            return 1.0
+        # The search had several rows for each parameter. With fewer, a prior would shrink a plain response away.
+        least = ROWS_PER_PARAMETER * self.posterior.effective_parameters / self.search.timeline.count
+        return min(max(independent_share(np.concatenate(residuals), self._response), least), 1.0)
 
     @property
     def rounding(self) -> float:

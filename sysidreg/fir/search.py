@@ -32,6 +32,8 @@ PATIENCE = 6
 _RANK, _REACH = 28, 200
 # The most terms that are added to the best order.
 _FURTHER_TERMS = 4
+# No model is tried with fewer.
+ROWS_PER_PARAMETER = 4
 
 
 class Search(Candidates):
@@ -90,7 +92,7 @@ class Search(Candidates):
 
     def supports(self, parameters: int) -> bool:
         """Tell whether the record has several samples, and each input enough lags, for so many parameters."""
-        return parameters <= min(self.timeline.count // 4, self.data.nu * self.timeline.reach)
+        return parameters <= min(self.timeline.count // ROWS_PER_PARAMETER, self.data.nu * self.timeline.reach)
 
     def _lay_out(self) -> None:
         """Start afresh, on the rows that suit the present dead times."""

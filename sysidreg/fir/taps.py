@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..checks import Array
 from ..lti.filters import convolve
 from ..priors import Prior, Unpenalised
 from ..priors.wrapped import placed
@@ -103,9 +104,15 @@ def _has_tail(output: Output, n: int, priors: Sequence[Prior]) -> bool:
     return not (output.settings.n or least_squares) and output.black_box.n > n
 
 
+def _tail(output: Output, n: int) -> Array:
+    """Return the black box's responses, faded in over the first n lags, so that what is left for a prior dies out."""
+    box = output.black_box
+    return box.responses()[:, : box.n] * np.minimum(np.arange(box.n) / n, 1)[:, None]
+
+
 def _without_tail(output: Output, design: Design) -> Design:
     """Take from each output the response of the black box's taps past those of the design."""
-    tail = output.black_box.taps[:, : output.black_box.n] * (np.arange(output.black_box.n) > design.reach)
+    tail = _tail(output, design.reach + 1)[..., 0]
     experiments = []
     for own, longer in zip(design.experiments, experiments_of(output.record, 0, tail.shape[1]), strict=True):
         inputs = np.concatenate([longer.before, own.u]).T
@@ -116,9 +123,9 @@ def _without_tail(output: Output, design: Design) -> Design:
 
 def _with_tail(output: Output, head: Posterior, n: int) -> Posterior:
     """Append the black box's later taps to the n of `head`, which end in the offset. Their errors add."""
-    tail = output.black_box.responses()[:, : output.black_box.n]
+    tail = _tail(output, n)
     inputs, length, _ = tail.shape
-    tail = np.pad((tail * (np.arange(length) >= n)[:, None]).reshape(inputs * length, -1), ((0, 1), (0, 0)))
+    tail = np.pad(tail.reshape(inputs * length, -1), ((0, 1), (0, 0)))
     table = np.zeros((len(tail), head.spread.shape[1] + 1))
     places = np.append(np.flatnonzero(np.arange(inputs * length) % length < n), -1)
     table[places] = np.column_stack([head.mean, head.spread])

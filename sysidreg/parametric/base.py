@@ -8,17 +8,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ..checks import Array, warn, whole_number
-from ..data.past import excerpt, is_step_test, with_past
+from ..data.past import is_step_test
 from ..data.record import iddata
 from ..data.signals import same_sample_time
 from ..models.fields import FieldCheck
 from ..models.linear import LinearModel
 from ..models.report import Report
 from ..models.scoring import fit_kind, score
-from ..structure.lagged import SAMPLES
+from ..structure.excitation import warn_of_open_gains
 from ..structure.noise_model import with_autoregression
 from ..structure.outliers import warn_of_glitches
-from .plausibility import NOTABLE_ERROR
 from .search import Point
 
 # The step of the differences that carry the covariance over to a response, in standard deviations.
@@ -111,22 +110,9 @@ class Parametric(LinearModel):
             warn_of_glitches(data)
         # `arx` must stay quick, and has a check of its own.
         if report.stable and self.nu and method != "arx":
-            self._warn_if_the_gain_is_open(data)
-
-    def _warn_if_the_gain_is_open(self, data: iddata) -> None:
-        """Warn of a static gain whose 95 % band is wider than a quarter of the output's largest response."""
-        parts = excerpt(data, SAMPLES // 4).experiments
-        moves = np.concatenate([with_past(part, min(part.history, len(part)) + 1)[1] for part in parts]).std(axis=0)
-        static = self._points(np.zeros(1))
-        gains, errors = self._at(static)[..., 0].real, np.linalg.norm(self._spread_at(static)[:, :, 0], axis=-1)
-        for i, name in enumerate(self.output_names):
-            size = max(*np.abs(gains[i]) * moves, *(part.y[:, i].std() for part in parts))
-            if errors[i, j := np.argmax(errors[i] * moves)] * moves[j] > NOTABLE_ERROR * size:
-                warn(
-                    f"The record does not settle the static gain from {self.input_names[j]!r} to {name!r}: it is "
-                    f"{gains[i, j]:.3g} with a standard error of {errors[i, j]:.2g}. Hold the input for longer, or "
-                    "record for longer."
-                )
+            static = self._points(np.zeros(1))
+            errors = np.linalg.norm(self._spread_at(static)[:, :, 0], axis=-1)
+            warn_of_open_gains(data, self._at(static)[..., 0].real, errors)
 
 
 class WithOutputNoise(Parametric):

@@ -21,8 +21,6 @@ EVIDENCE_FOR_A_SLOW_MODE = 10.0
 # Factors on the squared error of a free run. A disturbance seldom lets a fit with the same modes gain the first by
 # chance, or any fit that settles within the record the second.
 CLEARLY, FAR = 2.0, 10.0
-# An error, or a standard error, of this share of a response is worth a warning: twice as much would spoil a design.
-NOTABLE_ERROR = 0.125
 # A real trend leaves a model that is fitted without it at least this many times the squared error beside the trend.
 _REAL_TREND = 3.0
 

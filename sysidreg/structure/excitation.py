@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 
 from ..checks import Array, warn
-from ..data.past import excerpt, past_of
+from ..data.past import excerpt, past_of, with_past
 from ..data.record import iddata
 from .lagged import EXACT, LAGS, SAMPLES, LaggedFit
 
@@ -14,6 +14,8 @@ from .lagged import EXACT, LAGS, SAMPLES, LaggedFit
 _OUTSIDE_THE_BAND, _OUTSIDE_THE_LINES = 1e-2, 1e-3
 # A Hann window spreads each of two sines over about six bins.
 _BINS_OF_TWO_SINES = 12
+# An error, or a standard error, of this share of a response is worth a warning: twice as much would spoil a design.
+NOTABLE_ERROR = 0.125
 
 
 class Excitation(NamedTuple):
@@ -74,3 +76,17 @@ def warn_of_few_frequencies(data: iddata) -> None:
 def _periodogram(u: Array, size: int) -> Array:
     window = np.hanning(u.shape[1] + 2)[1:-1]
     return np.abs(fft.rfft((u - (u @ window)[:, None] / window.sum()) * window, size)) ** 2
+
+
+def warn_of_open_gains(data: iddata, gains: Array, errors: Array) -> None:
+    """Warn of a static gain whose 95 % band is wider than a quarter of the output's largest response."""
+    parts = excerpt(data, SAMPLES // 4).experiments
+    moves = np.concatenate([with_past(part, min(part.history, len(part)) + 1)[1] for part in parts]).std(axis=0)
+    for i, name in enumerate(data.output_names):
+        size = max(*np.abs(gains[i]) * moves, *(part.y[:, i].std() for part in parts))
+        if errors[i, j := np.argmax(errors[i] * moves)] * moves[j] > NOTABLE_ERROR * size > 0:
+            warn(
+                f"The record does not settle the static gain from {data.input_names[j]!r} to {name!r}: it is "
+                f"{gains[i, j]:.3g} with a standard error of {errors[i, j]:.2g}. Hold the input for longer, or "
+                "record for longer."
+            )

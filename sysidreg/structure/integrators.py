@@ -20,7 +20,7 @@ from ..regression.noise import gram_factor
 from ..regression.statistics import lagged_products
 from ..threads import single_blas_thread
 from .dead_time import find_dead_times
-from .lagged import EXACT, LAGS
+from .lagged import LAGS
 from .slow_modes import slow_model_scores
 
 # Slow behaviour shows on a few hundred block means, and needs eight samples for each lag of the models.
@@ -29,6 +29,8 @@ _COARSE_SAMPLES, _LEAST_SAMPLES = 500, 8 * LAGS
 _SMOOTH = 0.3
 # The leads in -2 log likelihood of a likely and of a clear winner.
 _LIKELY, _CLEAR = 7.0, 10.0
+# Every rival fits a record without noise, and rounding would decide. So this much is added, beside the output's size.
+_LEAST_NOISE = 1e-4
 
 
 class Integration(NamedTuple):
@@ -57,6 +59,7 @@ def find_integration(data: iddata, output: int, nk: Sequence[int] | None = None)
     if len(y) < max(_LEAST_SAMPLES, 30 * data.nu):
         return Integration()
     y, u = ((z - z.mean(axis=0)) / (z.std(axis=0) + 1e-300) for z in (y, u))
+    y = y + _LEAST_NOISE * np.random.default_rng(0).standard_normal(len(y))
     # Longer taps could match any periodic record.
     lags = max(len(y) // max(16, 4 * u.shape[1]), LAGS)
     leads = {count: _lead_over_leaks(np.diff(y, count), u[count:], lags) for count in (1, 2)}
@@ -86,6 +89,4 @@ def _arx_loss(y: Array, first: int, u: Array, lags: int, pole: float = 1.0) -> f
     """Return -2 log likelihood of an ARX model from the row `first` on, with a constant and the transient of `pole`."""
     signals = [*u.T, np.ones(len(y)), pole ** np.arange(len(y)), np.roll(y, 1), y]
     spans = [range(lags + 1)] * u.shape[1] + [range(1), range(1), range(LAGS), range(1)]
-    error = gram_factor(lagged_products(signals, spans, first))[-1, -1] ** 2
-    # Between models that are as good as exact, rounding must not decide.
-    return (len(y) - first) * math.log(error + EXACT * (y @ y))
+    return float((len(y) - first) * 2 * math.log(gram_factor(lagged_products(signals, spans, first))[-1, -1]))

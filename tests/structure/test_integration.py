@@ -47,3 +47,8 @@ def test_ball_and_beam_draws_a_warning(public_data):
 def test_emps_integrates_once(public_data):
     file = io.loadmat(public_data / "emps" / "DATA_EMPS.mat")
     assert find_integration(sr.iddata(file["qm"], file["vir"]), 0) == (1, True)
+
+
+@pytest.mark.parametrize("poles", [[0.95, 0.7], [0.98]])
+def test_a_stable_plant_without_noise_has_none(poles):
+    assert find_integration(record(poles, 0), 0).integrators == 0

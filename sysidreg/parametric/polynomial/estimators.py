@@ -20,10 +20,10 @@ from ...models.unmeasured import ignoring_filled
 from ...priors import as_prior, as_priors
 from ...regression.arx import least_squares, regularized
 from ...regression.equation import Equation, Fitted, Term, segments
+from ...structure.excitation import NOTABLE_ERROR
 from ...structure.feedback import find_feedback
 from ...threads import single_blas_thread
 from ..misfit import step_errors
-from ..plausibility import NOTABLE_ERROR
 from ..restrictions import Box, Restrictions
 from .fit import fit_equation, fit_within
 from .idpoly import Polynomials, idpoly, polynomial_fields

@@ -15,7 +15,8 @@ from ...data.record import iddata
 from ...lti.innovations import plant_of, with_gain
 from ...lti.statespace import Realisation
 from ...regression.equation import Segment
-from ..plausibility import CLEARLY, NOTABLE_ERROR, slow_radius
+from ...structure.excitation import NOTABLE_ERROR
+from ..plausibility import CLEARLY, slow_radius
 from .base import dead_samples, joined, without_delays
 from .initial_estimate import is_clearly_unstable
 from .innovations import Signals, radius_of
