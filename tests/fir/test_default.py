@@ -197,3 +197,16 @@ def test_a_false_dead_time_does_not_cost_an_input_its_response(monkeypatch):
     model = sr.firreg(sr.iddata(y + slow, np.column_stack([u, v])))
     assert_allclose(model.dcgain(), [[1, 1]], atol=0.05)
     assert model.report.outputs.y1.dead_time[1] < 5
+
+
+def test_a_kernel_does_not_take_an_early_step_for_the_unknown_past():
+    u, taps = 1.0 * (np.arange(290) >= 6), signal.convolve(lag(28, 8), lag(6, 0))[:1500]
+    y = signal.convolve(u, taps)[:290] + np.random.default_rng(0).normal(0, 0.003, 290)
+    assert_allclose(sr.firreg(sr.iddata(y, u), kernel="TC").dcgain(), 1, atol=0.03)
+
+
+def test_an_open_static_gain_draws_a_warning():
+    y, u = running(lag(5), 300, 1, 0.0)
+    walk = np.random.default_rng(1).normal(0, 0.2, 300).cumsum()
+    with pytest.warns(sr.IdentificationWarning, match="does not settle the static gain"):
+        sr.firreg(sr.iddata(y + walk, u), integrators=0)
