@@ -21,7 +21,7 @@ _FOLLOWING_DRIFT = 3.0
 _SLOW_ERRORS = 10.0
 # A gain of training fit that stays below both of these, in points and as a ratio of errors, buys no larger model,
 # however significant. One record cannot tell so small an effect of the plant from one of its surroundings.
-_SLIVER_POINTS, _SLIVER_RATIO = 0.5, 1.5
+_SLIVER_POINTS, _SLIVER_RATIO = 1.0, 2.0
 # The autoregression that whitens errors must be long enough for a drift under sensor noise, and well determined.
 _NOISE_ORDER, _SAMPLES_PER_LAG = 20, 10
 # Differences of -2 log likelihood, on the usual scale for Bayes factors.

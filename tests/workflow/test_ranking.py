@@ -50,7 +50,7 @@ def test_parameters_that_only_follow_the_noise_are_not_bought_and_needed_ones_ar
     assert sum(bought) <= 1
 
 
-@pytest.mark.parametrize(("size", "ratio", "equal"), [(0.005, 1.4, 2), (0.05, 1.4, 1), (0.001, 2, 1)])
+@pytest.mark.parametrize(("size", "ratio", "equal"), [(0.005, 1.4, 2), (0.05, 1.4, 1), (0.001, 2.5, 1)])
 def test_a_sliver_of_training_fit_is_small_in_points_and_as_a_ratio(size, ratio, equal):
     y, e = np.random.default_rng(0).standard_normal((2, 1000))
     assert ranked(comparison_with(y, [size * e, ratio * size * e]), np.array([9, 4]))[1] == equal
