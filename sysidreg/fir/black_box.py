@@ -90,8 +90,7 @@ class BlackBox:
     def transient_energy(self) -> float:
         """The most energy that the response to an unknown past has. In the skipped rows, any move counts as such."""
         search, transients = self.search, self.search.timeline.split(self.search.best.transient)
-        triples = zip(transients, search.data.experiments, search.skipped, strict=True
-        )
+        triples = zip(transients, search.data.experiments, search.skipped, strict=True)
         energies = [own @ own + np.sum((part.y[:count] - part.y[count]) ** 2) for own, part, count in triples]
         return float(max(energies) + self.posterior.noise_variance)
 

@@ -1,10 +1,16 @@
 """Warnings about what a record cannot tell of a FIR model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..checks import warn
+from ..data.past import excerpt
+from ..data.record import iddata
 from ..regression.solver import Solution
 from ..regression.statistics import ROUNDING
+from ..structure.excitation import NOTABLE_ERROR, warn_of_open_gains
+from ..structure.lagged import SAMPLES
 from .estimate import Estimate
 from .output import Output
 
@@ -45,6 +51,16 @@ def warn_if_insignificant(output: Output, estimate: Estimate, explained: float) 
             f"No response of {output.name!r} stands out from its noise, so the model means little. Check the channels, "
             "or excite the plant harder or for longer."
         )
+
+
+def warn_if_a_good_fit_hides_the_gain(data: iddata, estimates: Sequence[Estimate]) -> None:
+    """Warn of open static gains, except under heavy noise, where the fit already shows how little is known."""
+    sizes = np.max([part.y.std(axis=0) for part in excerpt(data, SAMPLES).experiments], axis=0)
+    fits_well = np.sqrt([own.posterior.noise_variance for own in estimates]) < 2 * NOTABLE_ERROR * sizes
+    gains = np.array([own.taps.sum(axis=1) for own in estimates])
+    errors = np.array([np.linalg.norm(own.spread.sum(axis=1), axis=1) for own in estimates])
+    # These errors allow for slow tails that a classical model rules out, so they may be twice as large.
+    warn_of_open_gains(data, gains, errors * fits_well[:, None], 2 * NOTABLE_ERROR)
 
 
 def warn_if_undetermined(output: Output, solution: Solution) -> None:

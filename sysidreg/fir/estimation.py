@@ -26,7 +26,7 @@ from ..priors import Prior
 from ..regression.constraints import constrain
 from ..regression.disturbance import Fit
 from ..regression.posterior import Part
-from ..structure.excitation import warn_of_few_frequencies, warn_of_open_gains
+from ..structure.excitation import warn_of_few_frequencies
 from ..structure.feedback import find_feedback
 from ..structure.integrators import find_integration
 from ..threads import single_blas_thread
@@ -61,10 +61,9 @@ def estimate_fir(settings: Settings, name: str, method: Method, lags_are_given: 
             estimate.details.update(feedback_to=inputs)
         taps = [slice(j * estimate.n + first, (j + 1) * estimate.n) for j, first in enumerate(settings.nk)]
         estimates[index] = estimate._replace(posterior=constrain(estimate.posterior, taps, settings.constraints[index]))
-    fields = _model_fields(settings, name, estimates)
     if not settings.integrators:
-        warn_of_open_gains(data, fields["taps"].sum(axis=2), np.linalg.norm(fields["spread"].sum(axis=2), axis=2))
-    return fields
+        cautions.warn_if_a_good_fit_hides_the_gain(data, estimates)
+    return _model_fields(settings, name, estimates)
 
 
 def by_default(outputs: Sequence[Output]) -> list[Estimate]:

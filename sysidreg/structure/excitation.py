@@ -78,13 +78,13 @@ def _periodogram(u: Array, size: int) -> Array:
     return np.abs(fft.rfft((u - (u @ window)[:, None] / window.sum()) * window, size)) ** 2
 
 
-def warn_of_open_gains(data: iddata, gains: Array, errors: Array) -> None:
-    """Warn of a static gain whose 95 % band is wider than a quarter of the output's largest response."""
+def warn_of_open_gains(data: iddata, gains: Array, errors: Array, share: float = NOTABLE_ERROR) -> None:
+    """Warn of a static gain whose standard error passes a `share` of the output's largest response."""
     parts = excerpt(data, SAMPLES // 4).experiments
     moves = np.concatenate([with_past(part, min(part.history, len(part)) + 1)[1] for part in parts]).std(axis=0)
     for i, name in enumerate(data.output_names):
         size = max(*np.abs(gains[i]) * moves, *(part.y[:, i].std() for part in parts))
-        if errors[i, j := np.argmax(errors[i] * moves)] * moves[j] > NOTABLE_ERROR * size > 0:
+        if errors[i, j := np.argmax(errors[i] * moves)] * moves[j] > share * size > 0:
             warn(
                 f"The record does not settle the static gain from {data.input_names[j]!r} to {name!r}: it is "
                 f"{gains[i, j]:.3g} with a standard error of {errors[i, j]:.2g}. Hold the input for longer, or "

@@ -142,15 +142,18 @@ def test_a_misfit_is_weighed_by_held_out_blocks_and_simulates_better():
 
 def test_coloured_noise_on_a_linear_plant_is_left_to_the_evidence():
     plant = Plant([0, 0.1, 0.08], [1, -1.6, 0.75])
-    models = [sr.firreg(plant.record(500, 10, noise_pole=0.9, seed=seed)) for seed in range(12)]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The record does not settle the static gain")
+        models = [sr.firreg(plant.record(500, 10, noise_pole=0.9, seed=seed)) for seed in range(12)]
     assert np.mean([findings(m).get("held_out_weights", {"by evidence": 1})["by evidence"] for m in models]) > 0.9
 
 
 def test_the_bands_are_wide_at_frequencies_that_the_input_lacks():
     u = np.sin(0.5 * np.arange(700))
     y = np.convolve(u, mode(0.9, 0.2))[:700] + np.random.default_rng(0).normal(0, 0.05, 700)
-    with pytest.warns(sr.IdentificationWarning, match="one or two frequencies"):
+    with pytest.warns(sr.IdentificationWarning, match="one or two frequencies|does not settle") as caught:
         response = sr.firreg(sr.iddata(y[200:], u[200:])).bode([0.05, 0.5])
+    assert "one or two frequencies" in str(caught[0].message)
     relative = (response.std / np.abs(response.mean)).ravel()
     assert relative[0] > 0.2 and relative[1] < 0.02
 
@@ -205,8 +208,8 @@ def test_a_kernel_does_not_take_an_early_step_for_the_unknown_past():
     assert_allclose(sr.firreg(sr.iddata(y, u), kernel="TC").dcgain(), 1, atol=0.03)
 
 
-def test_an_open_static_gain_draws_a_warning():
-    y, u = running(lag(5), 300, 1, 0.0)
-    walk = np.random.default_rng(1).normal(0, 0.2, 300).cumsum()
+def test_an_open_static_gain_behind_a_good_fit_draws_a_warning():
+    fast = np.diff(np.random.default_rng(0).standard_normal(502), 2)
+    y = signal.convolve(fast, lag(2))[:500] + np.random.default_rng(1).normal(0, 0.05, 500)
     with pytest.warns(sr.IdentificationWarning, match="does not settle the static gain"):
-        sr.firreg(sr.iddata(y + walk, u), integrators=0)
+        sr.firreg(sr.iddata(y[100:], fast[100:]), 60, kernel="none")

@@ -81,8 +81,9 @@ def test_poor_experiments_draw_a_warning():
         ("collinear", LAG.respond(u) + 0.01 * noise, np.column_stack([u, 2 * u + 1])),
         ("one or two frequencies", signal.lfilter(*LAG, sine)[200:] + 0.01 * noise, sine[200:]),
     ):
-        with pytest.warns(sr.IdentificationWarning, match=message):
+        with pytest.warns(sr.IdentificationWarning) as caught:
             sr.firreg(sr.iddata(y, inputs), 60)
+        assert message in str(caught[0].message)
 
 
 def test_a_record_that_mostly_shows_its_past_still_gives_the_plant():

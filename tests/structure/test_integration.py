@@ -40,8 +40,9 @@ def test_an_integrator_on_one_output_is_named():
 
 def test_ball_and_beam_draws_a_warning(public_data):
     data = sr.iddata.read(public_data / "daisy_ball_beam" / "ballbeam.dat", inputs=0, outputs=1)
-    with pytest.warns(sr.IdentificationWarning, match="may integrate.*integrators=2"):
+    with pytest.warns(sr.IdentificationWarning, match="may integrate|does not settle") as caught:
         sr.firreg(data[:600], kernel="TC")
+    assert "integrators=2" in str(caught[0].message)
 
 
 def test_emps_integrates_once(public_data):
