@@ -118,6 +118,14 @@ def test_time_constants_keep_their_order(fixed):
     assert {name: getattr(model, name) for name in fixed} == pytest.approx(fixed, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::sysidreg.IdentificationWarning")
+@pytest.mark.parametrize("kind", ["P1D", "P2D"])
+def test_a_bound_on_the_wrong_side_leaves_a_finite_model(kind):
+    model = sr.procest(DATA, kind, bounds={"Kp": (None, 0)})
+    assert model.Kp <= 0
+    assert np.isfinite(model.sim(DATA).y).all()
+
+
 def test_ssest_starts_from_a_model_and_keeps_entries():
     data = two_by_two()
     free, first = sr.ssest(data), sr.n4sid(data)

@@ -221,12 +221,30 @@ def test_a_time_series(estimator):
     assert model.noise_model()(z) == pytest.approx((z**2 + 0.5 * z) / (z**2 - 1.5 * z + 0.7), rel=0.1)
     forecast = model.forecast(data, 100)
     assert (forecast.std[0, 0], forecast.mean[-1, 0]) == pytest.approx((1, 10), rel=0.05)
+    assert_allclose(np.poly(sr.ssest(data, start=model).A), [1, -1.5, 0.7], atol=0.04)
     with pytest.raises(ValueError, match="Leave nk out"):
         estimator(data, nk=1)
 
 
 def test_an_input_that_moves_at_the_first_sample_leaves_the_start_at_rest():
     assert Signals.of(sr.iddata(np.arange(50.0), np.ones(50), past=0), (1,), True, 2).parts[0].at_rest
+
+
+def test_a_short_log_of_two_real_heaters_predicts_well_and_draws_doubt(public_data):
+    table = np.loadtxt(public_data / "tclab" / "apm_mimo_steps.txt", delimiter=",", skiprows=1)[::5]
+    data = sr.iddata(table[:, 3:5], table[:, 1:3], 5.0, past=0)
+    with pytest.warns(sr.IdentificationWarning) as caught:
+        model = sr.ssest(data)
+    assert any("doubtful" in str(warning.message) for warning in caught)
+    assert np.all(sr.compare(data, model).fit > 85)
+    assert_allclose(model.offset, table[0, 3:5], atol=0.5)
+
+
+def test_a_model_from_its_matrices(tmp_path):
+    sr.ssest.from_coefficients(A, B, C, 0, 0.1, K=K).save(tmp_path / "model")
+    assert_allclose(sr.load(tmp_path / "model").to_predictor().A, A - K @ C)
+    with pytest.raises(ValueError, match=r"shape \(3, 2\)"):
+        sr.ssest.from_coefficients(A, B, C, 0, 0.1, K=K.T)
 
 
 def test_a_step_test_from_rest():

@@ -62,6 +62,17 @@ def test_a_given_dead_time_is_kept_and_is_no_parameter():
     assert_allclose(model.bode(s.imag).mean[0, 0], ct.tf(num, den)(s) * np.exp(-delay * s), atol=1e-6)
 
 
+def test_a_model_from_its_coefficients(tmp_path):
+    num, den, delay = plant = PLANTS["two resonances"]
+    sr.tfest.from_coefficients(np.multiply(num, 3), 3 * den, delay).save(tmp_path / "model")
+    data = sr.iddata(respond(*plant, binary()), binary(), TS, past=0)
+    assert_allclose(sr.load(tmp_path / "model").sim(data).y, data.y, atol=1e-9)
+    with pytest.raises(ValueError, match="more zeros than poles"):
+        sr.tfest.from_coefficients([1, 1, 1], [1, 1])
+    with pytest.raises(ValueError, match="nonzero at both ends"):
+        sr.tfest.from_coefficients([1], [1, 0])
+
+
 def test_feedthrough():
     model = sr.tfest(record(([2, 0.3], [1, 0.6], 1.5)), 1, 1, delay="estimate")
     assert_allclose([*model.num, *model.den, model.delay], [2, 0.3, 1, 0.6, 1.5], atol=1e-5)

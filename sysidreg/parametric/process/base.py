@@ -10,10 +10,11 @@ from scipy import linalg
 
 from ...checks import Array
 from ...data.record import iddata
+from ...data.signals import channel_levels
 from ...lti.continuous import pade
 from ...lti.realise import from_entries, from_taps
 from ...lti.statespace import Realisation
-from ...models.base import labels_of
+from ...models.base import given_fields, labels_of
 from ...models.fields import FieldCheck
 from ...models.linear import LinearModel
 from ...models.printing import written_parameters
@@ -42,6 +43,19 @@ class ChannelModel(WithOutputNoise):
     @abstractmethod
     def _name_parameters(self) -> None:
         """Set the parameters that a user sees, and their spread."""
+
+    @classmethod
+    def _given(cls, numbers: Array, drift: float, labels: dict[str, Any], **fields: Any) -> Self:
+        """Build a model of one channel without uncertainty."""
+        model = cls._from_fields(
+            **(given_fields(1, 1, None, **labels) | {"Ts": 0.0} | fields),
+            _numbers=numbers[None, None],
+            _number_spread=np.zeros((1, 1, len(numbers), 0)),
+            drift=channel_levels(drift, 1, "drift"),
+            noise_variance=np.zeros(1),
+        )
+        model._name_parameters()
+        return model
 
     def _check_fields(self, check: FieldCheck) -> None:
         check.arrays(_numbers="ny nu numbers", drift="ny")

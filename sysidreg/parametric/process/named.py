@@ -11,6 +11,8 @@ from .fit import AnyChannel, Coordinates, Structured
 
 # Coordinates are logarithmic down to this share of a parameter's usual size, and linear through zero.
 _KNEE = 0.3
+# A parameter without any effect, as behind a gain of zero, stays within 10^8 times that size and cannot overflow.
+_FARTHEST = 20.0
 # The step of the differences that carry deviations over to the coordinates of the structure.
 _STEP = 1e-7
 
@@ -30,7 +32,8 @@ class NamedCoordinates(Coordinates[AnyChannel]):
         if not (candidates := self._within(self.box.starts(map(structure.values, structure.candidates)))):
             raise ValueError(NO_START)
         self.candidates, self.knees = candidates, _KNEE * structure.usual_sizes(candidates[0])[self.free]
-        self.bounds = self._coordinates(self.box.lower), self._coordinates(self.box.upper)
+        lower, upper = (np.clip(self._coordinates(own), -_FARTHEST, _FARTHEST) for own in self.box[:2])
+        self.bounds = lower, upper
         is_held = np.isin(np.arange(len(self.free)), structure.held)
         self.held = np.flatnonzero(is_held[self.free]).tolist()
 
@@ -41,7 +44,8 @@ class NamedCoordinates(Coordinates[AnyChannel]):
         yield from self._within(map(self.structure.values, self.structure.look_alikes(channels)))
 
     def allows(self, channels: Sequence[AnyChannel]) -> bool:
-        return self.structure.allows(channels) and self._keeps_the_box(channels)
+        is_seen = all(channel.delay <= self.duration for channel in channels)
+        return is_seen and self.structure.allows(channels) and self._keeps_the_box(channels)
 
     def of(self, channels: Sequence[AnyChannel]) -> Array:
         return self._coordinates(self.structure.values(channels))

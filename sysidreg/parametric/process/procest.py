@@ -6,9 +6,7 @@ import numpy as np
 
 from ...checks import Array, flag
 from ...data.record import iddata
-from ...data.signals import channel_levels
 from ...data.suitability import require_informative
-from ...models.base import given_fields
 from ...models.fields import FieldCheck
 from ...models.unmeasured import ignoring_filled
 from ...threads import single_blas_thread
@@ -117,16 +115,8 @@ class procest(ChannelModel):
         lags = [values[name] for name in structure.names[1 : 1 + structure.poles]]
         if not (np.isfinite(list(values.values())).all() and min(lags, default=1) > 0 <= values.get("Td", 0)):
             raise ValueError("Parameters must be finite, time constants and Zeta positive, and Td not negative.")
-        model = cls._from_fields(
-            **(given_fields(1, 1, None, **labels) | {"Ts": 0.0}),
-            kinds=((str(structure),),),
-            _numbers=np.array([[Channel.from_named(structure, values)[:6]]]),
-            _number_spread=np.zeros((1, 1, 6, 0)),
-            drift=channel_levels(drift, 1, "drift"),
-            noise_variance=np.zeros(1),
-        )
-        model._name_parameters()
-        return model
+        numbers = np.array(Channel.from_named(structure, values)[:6])
+        return cls._given(numbers, drift, labels, kinds=((str(structure),),))
 
     def _check_fields(self, check: FieldCheck) -> None:
         for row in check.entries("kinds", self.kinds, "ny"):

@@ -107,6 +107,22 @@ class tfest(ChannelModel):
         self._assign(_orders=table)
         self._fit(data, rows, offset, restrictions)
 
+    @classmethod
+    def from_coefficients(cls, num: Any, den: Any, delay: float = 0.0, **labels: Any) -> Self:
+        """Build a model with one input and one output. `labels` are `offset`, and names and units as for `iddata`.
+
+        Examples
+        --------
+        >>> tfest.from_coefficients([4], [10, 2], delay=1.5).dcgain()
+        2.0
+        """
+        top, bottom = (np.array(polynomial, dtype=float, ndmin=1) for polynomial in (num, den))
+        if not (top.ndim == bottom.ndim == 1 and np.isfinite([*top, *bottom]).all() and bottom[0] and bottom[-1]):
+            raise ValueError("num and den must be finite 1-D, and den nonzero at both ends. procest has integrators.")
+        orders = _checked_orders(len(bottom) - 1, len(top) - 1, float(delay))
+        coefficients = np.concatenate([np.zeros(len(bottom) - len(top)), top, bottom]) / bottom[0]
+        return cls._given(np.append(coefficients, delay), 0.0, labels, _orders=np.array([[[*orders[:2], 0]]]))
+
     @property
     def num(self) -> Array:
         """The numerators in descending powers of s: 1-D for one input and one output, else (ny, nu, n)."""

@@ -69,7 +69,7 @@ def with_delays(system: Realisation, delays: Sequence[int]) -> Realisation:
 def without_delays(system: Realisation, delays: Sequence[int]) -> Realisation:
     """Undo `with_delays`. A delayed input enters from the last state of its line."""
     whole, n = joined(system), len(system.A) - sum(delays)
-    entries = np.where(delays, n + np.cumsum(delays) - 1, len(system.A) + np.arange(len(delays)))
+    entries = np.where(delays, n + np.cumsum(delays) - 1, len(system.A) + np.arange(len(delays))).astype(int)
     return unjoined(whole[np.ix_(np.r_[:n, len(system.A) : len(whole)], np.r_[:n, entries])], n)
 
 
@@ -80,7 +80,7 @@ def _with_states(system: Realisation) -> Realisation:
 
 
 def joined(system: Realisation) -> Array:
-    return np.block([[system.A, system.B], [system.C, system.D]])
+    return np.concatenate([np.concatenate(system[:2], axis=1), np.concatenate(system[2:], axis=1)])
 
 
 def unjoined(whole: Array, states: int) -> Realisation:

@@ -39,6 +39,24 @@ class KalmanEstimate(BlackBox):
     _intersample: str = "zoh"
     _fields: ClassVar[Any] = ("K", "_gain_spread", "_correlation", "_discrete", "_intersample")
 
+    @classmethod
+    def from_coefficients(
+        cls, A: Any, B: Any, C: Any, D: Any, Ts: float | None = None, *, K: Any = None, **labels: Any
+    ) -> Self:
+        """Build the model from its matrices, without uncertainty. A discrete one may have the gain `K`, (states, ny).
+
+        Examples
+        --------
+        >>> import sysidreg as sr
+        >>> sr.ssest.from_coefficients(0.9, 1, 1, 0, K=[[0.4]]).to_predictor().A
+        array([[0.5]])
+        """
+        model = super().from_coefficients(A, B, C, D, Ts, **labels)
+        gain = np.zeros(model.C.T.shape) if K is None else np.array(K, dtype=float)
+        if gain.shape != model.C.T.shape or not np.isfinite(gain).all() or (Ts == 0 and gain.any()):
+            raise ValueError(f"K must be finite and of shape {model.C.T.shape}, and the model discrete.")
+        return model._replace(K=gain, _gain_spread=np.zeros((*gain.shape, 0)), _correlation=np.eye(model.ny))
+
     @property
     def noise_covariance(self) -> Array:
         """The covariance of the one-step errors e, (ny, ny). Its diagonal is `noise_variance`."""
