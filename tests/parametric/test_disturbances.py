@@ -170,3 +170,9 @@ def test_arx_tells_of_its_bias_on_a_pulse_even_where_its_errors_look_white():
         with held_warnings() as messages:
             model = sr.arx(sr.iddata(lfilter(b, a, u) + np.random.default_rng(seed).normal(0, 0.03, 300), u), 2, 2)
         assert messages or model.dcgain() == pytest.approx(2, rel=0.25)
+
+
+def test_procest_does_not_take_a_sine_for_its_negative_half_a_period_later(public_data):
+    log = np.loadtxt(public_data / "tclab" / "tclab_sine_test_5min_period.csv", delimiter=",", skiprows=1)
+    model = sr.procest(sr.iddata(log[:, 1], log[:, 3], 1.0), "P2D")
+    assert model.Kp == pytest.approx(0.77, rel=0.15)

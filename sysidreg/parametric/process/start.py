@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import signal
@@ -12,6 +13,7 @@ from ...regression.noise import fit_autoregression
 from ...structure.delay_scan import Rows, delayed_products
 from ...structure.noise_model import NoiseModel
 from ..free_run import Run
+from ..plausibility import CLEARLY
 from .structure import Channel, Kind
 
 _STARTS = 3
@@ -50,31 +52,63 @@ def _scan(
     """Return the best channels from input `j` that differ clearly from each other."""
     longest = max(len(run.y) for run in runs)
     delays = 2 * longest // 3 if kind.delays else 1
-    scored = []
-    shapes = [*_shapes(kind, Ts, longest), *_ringing_shapes(targets, kind, Ts)]
-    for shape in (shape for shape in shapes if shape.slowest < slowest):
-        rows = []
-        for run, whole in zip(runs, targets, strict=True):
-            # A guessed past counts against long dead times only, and would decide between those that fit alike.
-            target = whole[min(run.doubtful, len(whole) // 3, delays - 1) :]
-            fading = np.exp(-np.arange(len(target)) * Ts / (2 * shape.pair + shape.lag + Ts))
-            transient = fading * (not (run.known or run.seems_rested))
-            whitened, *fixed = noise.whitened(np.array([target - target[0], transient, *noise.columns(len(target))]))
-            responses = np.pad(_responses(run, j, shape, Ts)[: 1 + kind.has_zero], ((0, 0), (delays, 0)))
-            rows.append(Rows(whitened, np.array(fixed), noise.whitened(responses)))
-        products = delayed_products(rows, range(delays))
-        gram, pull = products[:, :-1, :-1], products[:, :-1, -1:]
-        weights = np.linalg.solve(gram, pull)
-        errors = products[:, -1, -1] - np.sum(weights * pull, axis=(1, 2))
-        # Among equals, as under a periodic input, the shorter delay wins.
-        best = int(np.argmin(np.maximum(errors, 1e-12 * products[0, -1, -1]) * (1 + 0.2 * np.arange(delays) / delays)))
-        gain, lead = np.append(weights[best, :, 0], 0.0)[:2]
-        scored.append((errors[best], shape._replace(gain=gain, lead=lead, delay=best * Ts)))
+    shapes = [s for s in (*_shapes(kind, Ts, longest), *_ringing_shapes(targets, kind, Ts)) if s.slowest < slowest]
+
+    def scanned(kept: Sequence[Array]) -> list[_Scanned]:
+        return [_scanned(runs, kept, j, shape, kind.has_zero, Ts, noise, delays) for shape in shapes]
+
+    fits = scanned(targets)
+    # A guessed past counts against long dead times. That rightly settles a tie, as under a sine, but no more.
+    known = [own[min(run.doubtful, len(own) // 3, delays - 1) :] for run, own in zip(runs, targets, strict=True)]
+    if fits and sum(map(len, known)) < sum(map(len, targets)):
+        rivals, first = scanned(known), int(np.argmin([fit.error for fit in fits]))
+        if CLEARLY * min(fit.error for fit in rivals) < min(fit.errors[fits[first].delay] for fit in rivals):
+            fits = rivals
     chosen: list[Channel] = []
-    for _, channel in sorted(scored, key=lambda pair: pair[0]):
-        if len(chosen) < _STARTS and all(_differ(channel, other, Ts) for other in chosen):
-            chosen.append(channel)
+    for fit in sorted(fits, key=lambda fit: fit.error):
+        if len(chosen) < _STARTS and all(_differ(fit.channel, other, Ts) for other in chosen):
+            chosen.append(fit.channel)
     return chosen
+
+
+class _Scanned(NamedTuple):
+    """A shape's squared error at each delay, its best delay in samples, and the channel there."""
+
+    errors: Array
+    delay: int
+    channel: Channel
+
+    @property
+    def error(self) -> float:
+        return float(self.errors[self.delay])
+
+
+def _scanned(
+    runs: Sequence[Run],
+    targets: Sequence[Array],
+    j: int,
+    shape: Channel,
+    has_zero: bool,
+    Ts: float,
+    noise: NoiseModel,
+    delays: int,
+) -> _Scanned:
+    """Fit one shape at every delay to `targets`, which end with the runs."""
+    rows = []
+    for run, target in zip(runs, targets, strict=True):
+        fading = np.exp(-np.arange(len(target)) * Ts / (2 * shape.pair + shape.lag + Ts))
+        transient = fading * (not (run.known or run.seems_rested))
+        whitened, *fixed = noise.whitened(np.array([target - target[0], transient, *noise.columns(len(target))]))
+        responses = np.pad(_responses(run, j, shape, Ts)[: 1 + has_zero], ((0, 0), (delays, 0)))
+        rows.append(Rows(whitened, np.array(fixed), noise.whitened(responses)))
+    products = delayed_products(rows, range(delays))
+    gram, pull = products[:, :-1, :-1], products[:, :-1, -1:]
+    weights = np.linalg.solve(gram, pull)
+    errors = np.maximum(products[:, -1, -1] - np.sum(weights * pull, axis=(1, 2)), 1e-12 * products[0, -1, -1])
+    # Among equals, as under a periodic input, the shorter delay wins.
+    best = int(np.argmin(errors * (1 + 0.2 * np.arange(delays) / delays)))
+    gain, lead = np.append(weights[best, :, 0], 0.0)[:2]
+    return _Scanned(errors, best, shape._replace(gain=gain, lead=lead, delay=best * Ts))
 
 
 def _differ(a: Channel, b: Channel, Ts: float) -> bool:
