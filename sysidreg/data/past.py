@@ -68,7 +68,8 @@ def guessed_samples(part: iddata, memory: int) -> int:
     count = int(min(max(memory - known_inputs(part), 0), len(part) // 3))
 
     def holds_most_moves(u: Array) -> bool:
-        changes = np.abs(np.diff(u, axis=0))
+        # Squares keep the noise on a measured input from outweighing its step.
+        changes = np.diff(u, axis=0) ** 2
         return bool(np.any(2 * changes[:count].sum(axis=0) > changes.sum(axis=0)))
 
     # In a step test the first samples are the ones that matter. A lively input shows early that it is none.
