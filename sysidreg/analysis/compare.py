@@ -84,7 +84,8 @@ def compare(
 
     By default no state is fitted to the scored samples. A slice is simulated from its history. Where the past is
     unknown the models start steady, and the samples that this guess affects are left out, up to a third of the record.
-    A model's integrators start from the outputs that were measured before the first scored sample.
+    A model's integrators start from the outputs that were measured before the first scored sample, and a slow
+    predictor from those before each prediction.
 
     Parameters
     ----------
@@ -93,7 +94,7 @@ def compare(
         Models of this package, or python-control systems, which have no offset. A nonlinear one starts from its
         zero state.
     k : int, optional
-        Score the predictions `k` steps ahead, as `predict` gives them. They flatter a model on a slow plant, since
+        Score the predictions `k` steps ahead. They flatter a model on a slow plant, since
         the last measured output is already close to the next. Infinite, the models run freely. That is the default,
         but for a time series, which is predicted one step ahead.
     warmup : int, optional

@@ -11,7 +11,7 @@ from ..data.record import iddata, merge, require_iddata
 from ..display import Table
 from ..frozen import Tabulated
 from ..models.responses import standard_deviations
-from ..models.scoring import prediction_memory, spared_at_end, spared_samples
+from ..models.scoring import prediction_memory, predictions, spared_at_end, spared_samples, starting_samples
 from ..plots.validation import Stems, plot_residuals
 from ..structure.lagged import LaggedFit, covariances, whitener_from_rest
 from ..threads import single_blas_thread
@@ -189,11 +189,12 @@ def resid(data: iddata, model: Any, lags: int = 25, *, confidence: float = 0.99)
 def _prediction_errors(data: iddata, system: Any) -> iddata:
     model, parts = as_model(system)._for_data(data), []
     for part in data.experiments:
+        first = max(spared_samples(part, prediction_memory(model)), starting_samples(part, model, 1))
+        stop = len(part) - spared_at_end(part, model)
         with np.errstate(over="ignore", invalid="ignore"), held_warnings():
-            errors = np.where(part.filled, 0, part.y - model.predict(part).y)
+            errors = np.where(part.filled, 0, part.y - predictions(model, part, 1, [first]).y)
         if not np.all(np.abs(errors) < 1e100):
             raise ValueError("The model's prediction diverges, so it has no residuals to test. See model.poles().")
-        first, stop = spared_samples(part, prediction_memory(model)), len(part) - spared_at_end(part, model)
         # An exact model leaves only rounding, in which any pattern is meaningless.
         errors[:, errors[first:].std(axis=0) <= 1e-11 * np.abs(part.y).max(axis=0)] = 0
         parts.append(part.forget()._replace(_y=errors, trend=None)[first:stop].forget())

@@ -170,9 +170,10 @@ def _model_fields(settings: Settings, name: str, estimates: Sequence[Estimate]) 
         nk=[delay - settings.lead for delay in settings.nk],
         integrators=settings.integrators,
         samples=len(data),
+        offset_estimated=bool(settings.offset),
         input_levels=settings.offset * np.sum([part.u.sum(axis=0) for part in data.experiments], axis=0) / len(data),
         # The fit of a very long record is that of a part, so that memory does not grow with it.
-        **fit_entries(FIR._from_fields(**fields), excerpt(data, 2 * CHUNK)),
+        **fit_entries(FIR._from_fields(**fields, report=Report()), excerpt(data, 2 * CHUNK)),
         effective_parameters=np.array([estimate.posterior.effective_parameters for estimate in estimates]),
         noise_variance=noise_variance,
         outputs={output: estimate.details for output, estimate in zip(data.output_names, estimates, strict=True)},

@@ -181,7 +181,7 @@ class FIR(LinearModel):
         return self.n - 2 + max(len(denominator) for _, denominator in self._noise_filters()), True
 
     def _innovations(self, record: iddata) -> Array:
-        return record.y - self._predict(record, 1)
+        return record.y - self._predict_as_measured(record, 1)
 
     def _slopes(self, function: Callable[[Self], Array]) -> list[Array]:
         """The taps enter linearly. One deviation moves those of all outputs, since none acts on another's."""

@@ -224,6 +224,8 @@ class Model(storage.Storable, ABC):
         inputs = as_matrix(values, name, row_is_signal=self.nu == 1)
         if inputs.shape[1] != self.nu:
             hint = f" It looks transposed: pass {name}.T." if len(inputs) == self.nu else ""
+            if hint and np.ndim(values) == 1:
+                hint = f" For a single sample, pass one row: [{name}]."
             raise ValueError(f"{name} has {inputs.shape[1]} channels, but the model has {self.nu} inputs.{hint}")
         if hasattr(values, "columns"):
             _require_same_order("input", self.input_names, tuple(values.columns))

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, cast
 
 import control as ct
@@ -12,6 +12,7 @@ from scipy import signal
 from ..checks import Array, whole_number
 from ..data.record import iddata
 from ..lti.filters import convolve
+from ..lti.gaps import gap_states
 from ..lti.initial_state import fit_state, telling_samples
 from ..lti.innovations import predictor_of, with_gain
 from ..lti.realise import from_filters
@@ -24,7 +25,7 @@ from .warm_up import Memory
 
 _MOST_DEFAULT_POINTS = 5000
 # Poles that lie this near to z = 1 are integrators: the first but for rounding, the second over any usual record.
-_EXACTLY, _PRACTICALLY = 1e-12, 1e-6
+EXACTLY, _PRACTICALLY = 1e-12, 1e-6
 
 
 class LinearDynamics(Model):
@@ -170,14 +171,14 @@ class LinearDynamics(Model):
             return np.zeros((self.ny, self.nu), dtype=int), 0.0
         # Halfway, on a logarithmic scale, from these poles to the others.
         distances = np.append(np.sort(np.abs(offsets)), 1.0)
-        omega = unit * math.sqrt(max(distances[most - 1], _EXACTLY) * min(distances[most], 1.0))
+        omega = unit * math.sqrt(max(distances[most - 1], EXACTLY) * min(distances[most], 1.0))
         lower, higher = np.moveaxis(np.abs(self._at(self._points(omega * np.array([1, 2])))) + 1e-300, -1, 0)
         return np.clip(np.log2(lower / higher).round(), 0, most).astype(int), omega
 
     def _static_terms(self, response: Callable[[Array], Array]) -> tuple[Array, Array]:
         """Return the powers n and the factors K of the asymptotes K / s^n of `_at`, or the spread of K."""
         self._require_input()
-        powers, omega = self._integrators(_EXACTLY)
+        powers, omega = self._integrators(EXACTLY)
         with np.errstate(divide="ignore", invalid="ignore"):
             values = response(self._points(np.array([omega])))[:, :, 0]
         return powers, (values.T * (1j * omega) ** powers.T).T.real
@@ -217,6 +218,41 @@ class LinearDynamics(Model):
         return self._sampled(data.Ts, data.intersample)
 
     def _predict(self, record: iddata, k: int) -> Array:
+        whole = record.with_history()
+        predicted = self._predict_as_measured(record, k)
+        if not whole.has_filled:
+            return predicted
+        innovations = whole.y - self._predict_as_measured(whole, 1)
+        return predicted + self._gap_correction(innovations, whole.filled, k)[record.history :]
+
+    def _gap_correction(self, innovations: Array, filled: Array, k: int) -> Array:
+        """Return what takes the filled outputs out of the predictions `k` steps ahead, (N, ny)."""
+        if not filled.any():
+            return np.zeros_like(innovations)
+        noise = self._noise_realisation()
+        states = gap_states(noise, self._noise_covariance(), innovations, filled)[0]
+        ahead = states @ (noise.C @ np.linalg.matrix_power(noise.A, k - 1)).T
+        return np.pad(ahead, ((min(k - 1, len(filled)), 0), (0, 0)))[: len(filled)]
+
+    def _bridged(self, record: iddata) -> iddata:
+        """Return an experiment that has no history, with its filled outputs replaced by their predictions."""
+        if not record.has_filled:
+            return record
+        return record._replace(_y=np.where(record.filled, self._predict(record, 1), record.y))
+
+    def _predict_from_start(self, record: iddata, k: int, counts: Sequence[int]) -> Array:
+        """Predict an experiment that has no history, after each of `counts` samples from the start that those set."""
+        record, predictor = self._bridged(record), self._predictor()
+        innovations, predicted = self._innovations(record), np.empty_like(record.y)
+        for count, first, stop in zip(counts, [0, *counts[1:]], [*counts[1:], len(record)], strict=True):
+            state = self._fitted_state(predictor, record[:count], innovations)
+            own = innovations[:stop] - predictor.free_response(state, stop)
+            run = self._foreseen(record.y[:stop], own, k) + self._gap_correction(own, record.filled[:stop], k)
+            predicted[first:stop] = run[first:]
+        return predicted
+
+    def _predict_as_measured(self, record: iddata, k: int) -> Array:
+        """Return the predictions (N, ny) that take filled outputs for measured ones."""
         whole = record.with_history()
         if self._kalman_gain() is not None:
             return self._foreseen(whole.y, self._innovations(whole), k)[record.history :]

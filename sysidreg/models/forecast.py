@@ -5,7 +5,6 @@ response of H to the innovations of that continuation is taken off them. Only th
 the record, and it stays bounded where the free run of an unstable plant does not.
 """
 
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -15,15 +14,15 @@ from ..data.past import known_inputs
 from ..data.record import iddata
 from ..display import Table
 from ..frozen import Tabulated
+from ..lti.gaps import gap_states
 from ..lti.initial_state import fit_state
 from ..plots.signals import plot_forecast
 from ..threads import single_blas_thread
 from .base import warn_of_overflow
 from .dynamics import LinearDynamics
+from .levels import LONGEST_PAST, own_level
 from .responses import band_around
 
-# A predictor that remembers more samples has its state fitted to so many, which bounds the cost on a long record.
-_LONGEST_PAST = 8192
 # A printed forecast shows at most this many of its steps, and a plot this many measured samples for each step.
 _PRINTED_STEPS, _PLOTTED_PAST = 10, 3
 
@@ -70,12 +69,15 @@ def forecast(source: LinearDynamics, data: iddata, u: Any, steps: int | None) ->
     if len(data.experiments) > 1:
         raise ValueError(f"A forecast continues one record, not {len(data.experiments)}. Pass data.experiments[i].")
     planned = _planned_inputs(source, u, steps)
+    samples = model.report.get("samples", np.inf)
+    if model.report.get("offset_estimated") and (level := own_level(model, data, samples)).any():
+        model, samples = model._replace(offset=model.offset + level), min(len(data) + data.history, LONGEST_PAST)
     past, is_open = _telling_past(model, data)
     with np.errstate(over="ignore", invalid="ignore"):
-        mean, start_variance = _continued(model, past, planned, is_open)
-        std = np.sqrt(
-            _noise_variance(model, len(planned)) + start_variance + _model_variance(model, data, past, planned, is_open)
-        )
+        past = model._bridged(past)
+        mean, variance = _continued(model, past, planned, is_open)
+        variance += _noise_variance(model, len(planned), samples)
+        std = np.sqrt(variance + _model_variance(model, data, past, planned, is_open))
     warn_of_overflow(mean + std, model.output_names)
     t = data.t0 + (len(data) + np.arange(len(planned))) * (data.Ts or 1.0)
     return Forecast._from_fields(t=t, mean=mean, std=std, data=data)
@@ -103,7 +105,11 @@ def _planned_inputs(model: LinearDynamics, u: Any, steps: int | None) -> Array:
 def _telling_past(model: LinearDynamics, data: iddata) -> tuple[iddata, bool]:
     """Return the end of the record that the predictor remembers, and whether its start has to be fitted."""
     whole, (memory, fades) = data.with_history(), model._predictor_memory()
-    count = max(int(min(memory, _LONGEST_PAST) if model._has_states else memory), 1)
+    count = max(int(min(memory, LONGEST_PAST) if model._has_states else memory), 1)
+    if fades and whole[-count:].has_filled:
+        # The predictor bridges a gap from the outputs before it.
+        measured = np.flatnonzero(~whole.filled.any(axis=1))
+        count = len(whole) - int(measured[-2 * count :][0]) if len(measured) > 2 * count else len(whole)
     past = whole[-count:].forget()
     if fades and (len(past) >= memory or past.past is not None):
         return past, False
@@ -120,7 +126,7 @@ def _telling_past(model: LinearDynamics, data: iddata) -> tuple[iddata, bool]:
 
 
 def _continued(model: LinearDynamics, past: iddata, planned: Array, is_open: bool) -> tuple[Array, Array]:
-    """Return the expected outputs, and the variance that a fitted start leaves in them."""
+    """Return the expected outputs, and the variance that a fitted start and filled outputs leave in them."""
     known, held = len(past), np.tile(past.y[-1], (len(planned), 1))
     record = past._replace(_y=np.vstack([past.y, held]), _u=np.vstack([past.u, planned]), _filled=None)
     innovations, noise = model._innovations(record), model._noise_realisation()
@@ -131,10 +137,15 @@ def _continued(model: LinearDynamics, past: iddata, planned: Array, is_open: boo
         innovations = innovations - predictor.free_response(state, len(record))
         for column in factor.T if sizes.all() else ():
             variance += noise.response(predictor.free_response(column, len(record))[known:]) ** 2
-    return held - noise.response(innovations[known:]), variance
+    mean = held - noise.response(innovations[known:])
+    if past.has_filled and len(noise.A):
+        states, covariance = gap_states(noise, model._noise_covariance(), innovations[:known], past.filled)
+        seen = noise._observed(len(planned))
+        mean, variance = mean + seen @ states[-1], variance + np.sum(seen @ covariance * seen, axis=2)
+    return mean, variance
 
 
-def _noise_variance(model: LinearDynamics, steps: int) -> Array:
+def _noise_variance(model: LinearDynamics, steps: int, samples: float) -> Array:
     """Return what the future innovations add to the variance, and what the past ones left in the estimated offset."""
     pulse, covariance = model._noise_realisation().markov(steps), model._noise_covariance()
 
@@ -142,20 +153,36 @@ def _noise_variance(model: LinearDynamics, steps: int) -> Array:
         return np.einsum("ijk,jl,ilk->ki", response, covariance, response)
 
     # The offset errs as if the innovations had the mean that they happened to have in the estimation.
-    share = 1 / model.report.get("samples", np.inf) if model.offset.any() else 0.0
+    share = 1 / samples if model.offset.any() else 0.0
     return variance(pulse).cumsum(axis=0) + share * variance(pulse.cumsum(axis=2))
 
 
 def _model_variance(model: LinearDynamics, data: iddata, past: iddata, planned: Array, is_open: bool) -> Array:
     """Return what the uncertain parameters add to the variance, to first order.
 
-    The offset was estimated with them and makes up for another gain, so they act on deviations from the
-    record's means.
+    The offset and the drift were estimated with them, and make up for their change. So they act on deviations from
+    the response to the record's mean input, and leave the mean of its one-step errors as it is. The offset of a time
+    series is its mean, which no parameter moves, so there they act on deviations from the mean.
     """
-    recent = data.with_history()[-_LONGEST_PAST:]
-    level, steady = recent.u.mean(axis=0), recent.y.mean(axis=0)
-    rest = None if past.past is None else past.past - level
-    centred = past._replace(_y=past.y - steady, _u=past.u - level, past=rest)
-    run = partial(_continued, past=centred, planned=planned - level, is_open=is_open)
-    slopes = model._replace(offset=np.zeros(model.ny))._slopes(lambda moved: run(moved)[0])
-    return np.sum(np.square(slopes), axis=0)
+    recent = model._bridged(data.with_history()[-LONGEST_PAST:].forget())
+    level = recent.u.mean(axis=0)
+
+    def centred(record: iddata) -> iddata:
+        steady = model._free_run(np.tile(level, (len(record), 1)), level) if model.nu else recent.y.mean(axis=0)
+        held = steady - model._without_input(len(record))
+        rest = None if record.past is None else record.past - level
+        return record._replace(_y=record.y - held, _u=record.u - level, past=rest)
+
+    # The taps of a FIR model move its errors by nothing on average, once the input is centred.
+    has_bias = model.nu and model._has_states and model.offset.any()
+    past, pivot = centred(past), centred(past if is_open else recent)
+    step = model._noise_realisation().markov(len(planned)).cumsum(axis=2)
+
+    def run(moved: LinearDynamics) -> Array:
+        mean = _continued(moved, past, planned - level, is_open)[0]
+        if not has_bias:
+            return mean
+        errors = moved._started_innovations(pivot, len(pivot)) if pivot.past is None else moved._innovations(pivot)
+        return mean + np.einsum("ijk,j->ki", step, errors.mean(axis=0))
+
+    return np.sum(np.square(model._slopes(run)), axis=0)

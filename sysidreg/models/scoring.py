@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array, held_warnings
-from ..data.past import guessed_samples
+from ..data.past import guessed_samples, shows_rest
 from ..data.record import iddata, merge
 from .base import Model
 from .dynamics import LinearDynamics
 from .integrator_start import can_start, started_run
+from .levels import on_one_level
 
 # Where the past is unknown, at least this share of a record sets the start of a model's integrators.
 _STARTING_SHARE = 0.1
+# A predictor's start is fitted to at least so many samples for each state, and anew once they grew by this factor.
+_SAMPLES_PER_STATE, _GROWTH = 4, 1.5
 
 
 class Scores(NamedTuple):
@@ -58,13 +61,59 @@ def score(data: iddata, models: Sequence[Model], k: int | float = math.inf) -> S
         integrating = [m for m, n in zip(models, integrators, strict=True) if isinstance(m, LinearDynamics) and n.any()]
         memory = max([prediction_memory(model, k) for model in models] + [model._horizon() for model in integrating])
         share = _STARTING_SHARE if integrating else 0
-        skipped = tuple(spared_samples(part, max(memory, int(share * len(part)))) for part in parts)
+        skipped = tuple(
+            max(
+                spared_samples(part, max(memory, int(share * len(part)))),
+                *(starting_samples(part, m, k) for m in models),
+            )
+            for part in parts
+        )
         at_end = tuple(max(spared_at_end(part, model) for model in models) for part in parts)
         runs = tuple(
-            started_run(model, data, counts, skipped) if counts.any() else model.predict(data, k)
+            started_run(model, data, counts, skipped) if counts.any() else predictions(model, data, k, skipped)
             for model, counts in zip(models, integrators, strict=True)
         )
         return _scores(data, runs, skipped, at_end, bool(integrating) and any(map(can_start, parts, skipped)))
+
+
+def predictions(model: Model, data: iddata, k: int | float, skipped: Sequence[int]) -> iddata:
+    """Predict `k` steps ahead. Where a guess of the past outlasts the `skipped` samples, earlier outputs set it."""
+    run = model.predict(data, k)
+    if not isinstance(model, LinearDynamics) or not (memory := _start_memory(model, k)):
+        return run
+    runs = list(run.experiments)
+    for index, (part, first) in enumerate(zip(data.experiments, skipped, strict=True)):
+        whole, known = part.with_history(), part.history + first
+        end = min(len(whole), memory)
+        if part.past is not None or known >= end or (counts := [max(known, _least_for_a_start(model))])[0] >= end:
+            continue
+        while (count := math.ceil(_GROWTH * counts[-1])) < end:
+            counts.append(count)
+        y = model._predict_from_start(whole, int(k), counts)[part.history :]
+        # No sample is predicted from a start that it helped to set.
+        guessed = counts[0] - part.history
+        runs[index] = model._with_outputs(part, np.vstack([runs[index].y[:guessed], y[guessed:]]))
+    return merge(*runs)
+
+
+def starting_samples(record: iddata, model: Model, k: int | float) -> int:
+    """Return how many first samples to leave out even of a step test, since they set the start of a slow predictor."""
+    if record.past is not None or not isinstance(model, LinearDynamics):
+        return 0
+    if _start_memory(model, k) <= record.history + len(record) // 3 or shows_rest(record):
+        return 0
+    return min(max(_least_for_a_start(model) - record.history, 0), len(record) // 3)
+
+
+def _start_memory(model: LinearDynamics, k: int | float) -> float:
+    """Return for how many samples the start of a predictor shows, or zero if it has no state to set from outputs."""
+    if _runs_freely(model, k) or not model._has_states:
+        return 0
+    return model._predictor_settling() if model._predictor_memory()[1] else math.inf
+
+
+def _least_for_a_start(model: LinearDynamics) -> int:
+    return _SAMPLES_PER_STATE * max(math.ceil(len(model._predictor().A) / model.ny), 1)
 
 
 def score_from_outputs(data: iddata, models: Sequence[Model], k: int | float, warmup: int | None) -> Scores:
@@ -91,8 +140,10 @@ def _started(model: Model, part: iddata, k: int | float, warmup: int | None) -> 
     if not (count and isinstance(model, LinearDynamics)):
         return model._predict(part, int(k))
     if model._has_states:
-        return model._foreseen(part.y, model._started_innovations(part.forget(), count), int(k))
-    return model._corrected(part.y, model._warmed(part, count), int(k))
+        return model._predict_from_start(part.forget(), int(k), [count])
+    run = model._warmed(part, count)
+    innovations = part.y - model._corrected(part.y, run, 1)
+    return model._corrected(part.y, run, int(k)) + model._gap_correction(innovations, part.filled, int(k))
 
 
 def _scores(
@@ -104,7 +155,12 @@ def _scores(
 
 
 def fit_entries(model: Model, data: iddata, k: int | float = math.inf) -> dict[str, Any]:
-    """Return a report's entries `fit` and `fit_kind`, which ``compare(data, model, k=k)`` reproduces."""
+    """Return a report's entries `fit` and `fit_kind`, which ``compare(data, model, k=k)`` reproduces.
+
+    Only experiments that have offsets of their own differ: here each is scored at its own.
+    """
+    if len(data.experiments) > 1 and isinstance(sampled := model._for_data(data), LinearDynamics):
+        data = on_one_level(sampled, data)
     return {"fit": score(data, [model], k).fit[0], "fit_kind": fit_kind(k)}
 
 

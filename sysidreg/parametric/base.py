@@ -11,10 +11,12 @@ from ..checks import Array, warn, whole_number
 from ..data.past import is_step_test
 from ..data.record import iddata
 from ..data.signals import same_sample_time
+from ..models.dynamics import EXACTLY
 from ..models.fields import FieldCheck
+from ..models.levels import drift_fields
 from ..models.linear import LinearModel
 from ..models.report import Report
-from ..models.scoring import fit_kind, score
+from ..models.scoring import fit_entries, fit_kind
 from ..structure.excitation import warn_of_open_gains
 from ..structure.noise_model import with_autoregression
 from ..structure.outliers import warn_of_glitches
@@ -94,10 +96,14 @@ class Parametric(LinearModel):
                 f"The {method} estimate is unstable, with a pole at {np.real_if_close(worst):.6g}, so its free run "
                 "diverges. If the plant is stable, try other orders or a longer record."
             )
-        fit = entries.pop("fit") if "fit" in entries else score(data, [self._replace(report=Report())], k).fit[0]
+        unreported = self._replace(report=Report())
+        if growth > -1e-9 and unreported._lacks_its_drift():
+            self._assign(**drift_fields(unreported, data))
+        fit = entries.pop("fit") if "fit" in entries else fit_entries(self._replace(report=Report()), data, k)["fit"]
         report = Report(
             {"method": method, **entries},
             samples=len(data),
+            offset_estimated=bool(self.offset.any()),
             fit=fit,
             fit_kind=fit_kind(k),
             effective_parameters=np.broadcast_to(counts, self.ny).astype(float),
@@ -113,6 +119,12 @@ class Parametric(LinearModel):
             static = self._points(np.zeros(1))
             errors = np.linalg.norm(self._spread_at(static)[:, :, 0], axis=-1)
             warn_of_open_gains(data, self._at(static)[..., 0].real, errors)
+
+    def _lacks_its_drift(self) -> bool:
+        """Tell whether the fit had a constant that an offset cannot hold, since the model integrates it."""
+        if self.Ts == 0 or not self.offset.any() or self._resting_output() is not None:
+            return False
+        return bool(self._integrators(EXACTLY)[0].any())
 
 
 class WithOutputNoise(Parametric):

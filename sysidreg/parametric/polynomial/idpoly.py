@@ -62,7 +62,9 @@ class idpoly(Parametric):
     _coefficients: tuple[Array, ...]
     # Where each parameter stands among all coefficients.
     _places: Array
-    _fields = ("_coefficients", "_places")
+    # The drift of a model that integrates; see `_resting_output`.
+    _resting: Array | None = None
+    _fields = ("_coefficients", "_places", "_resting")
 
     A, B, C, D, F = map(_shown, "ABCDF")
     A_std, B_std, C_std, D_std, F_std = (_shown(letter, std=True) for letter in "ABCDF")
@@ -153,6 +155,11 @@ class idpoly(Parametric):
             check.array("_coefficients", polynomial, shape)
         check.that("_coefficients", np.all(self._all.F[..., 0] == 1) and self._all.B.shape[-1])
         check.places("_places", self._places, "parameters", len(self._all.flat()))
+        if self._resting is not None:
+            check.arrays(_resting=f"* ny {self.nu + 1}")
+
+    def _resting_output(self) -> Array | None:
+        return self._resting
 
     def _deviated(self, deviation: Array) -> Self:
         flat, values = self._all.flat(), self._values + self.spread @ deviation
@@ -238,7 +245,7 @@ class idpoly(Parametric):
         return np.divide(gains, sums, out=np.zeros_like(gains), where=sums != 0) @ level
 
     def _free_run(self, u: Array, level: Array) -> Array:
-        if np.any(np.abs(self.poles() - 1) < 1e-7):
+        if self._resting is not None or np.any(np.abs(self.poles() - 1) < 1e-7):
             return super()._free_run(u, level)
         steady = np.linalg.solve(self._all.A.sum(axis=-1), self._steady_drive(level)) + self.offset
         return self._recurse(self._drive(u - level)) + steady
@@ -273,12 +280,14 @@ class idpoly(Parametric):
             return observer_form(A, both)
         return self._recursion().after(self._drive_realisation().beside(from_filters(list(zip(C, D, strict=True)))))
 
-    def _predict(self, record: iddata, k: int) -> Array:
+    def _predict_as_measured(self, record: iddata, k: int) -> Array:
         """Work from the difference equation, which stays bounded where the free run of an unstable model does not."""
         A, B, C, D, _ = self._all
         if all(trimmed(part).shape[-1] == 1 for part in (A, C, D)):
             return self._simulate(record)
         whole = record.with_history()
+        if self._resting is not None:
+            return self._foreseen(whole.y, self._innovations(whole), k)[record.history :]
         y, level = whole.y, whole.u[0] if whole.past is None else whole.past
         # Outputs count from the first one, at which they are taken to have rested.
         moved, constant = y - y[0], A.sum(axis=-1) @ (y[0] - self.offset) - self._steady_drive(level)
