@@ -46,6 +46,10 @@ class Run(NamedTuple):
     # How many first samples a long dead time would fill with the answer to a guessed past.
     doubtful: int
 
+    def rows_clear_of(self, guessed: int) -> int:
+        """Return how many last rows count, at least two thirds, if so many inputs before the record matter."""
+        return len(self.y) - min(max(guessed - (len(self.u) - len(self.y)), 0), len(self.y) // 3)
+
 
 class Outcome(NamedTuple):
     """The best point, and each output's offset and its drift: the factors of k, k^2, ... at sample k, (terms, ny)."""
@@ -193,8 +197,7 @@ class FreeRunFit:
 
     def _simulate(self, run: Run, at_rest: bool, system: Discrete) -> tuple[Array, Array]:
         """Return the outputs and the free responses on the rows that count."""
-        lead = len(run.u) - len(run.y)
-        rows = len(run.y) - (0 if at_rest else min(max(self.guessed - lead, 0), len(run.y) // 3))
+        rows = run.rows_clear_of(0 if at_rest else self.guessed)
         # An integrator that rested does not see the level of its input.
         centre = run.level * (self.drifts > 0)
         y = system.run(run.u - centre, run.level - centre)[-rows:]

@@ -162,3 +162,13 @@ def test_needs_an_input_and_a_sample_time():
         sr.tfest(sr.iddata(data.y, data.u), 1)
     with pytest.raises(ValueError, match="needs an input"):
         sr.tfest(sr.iddata(data.y, Ts=1), 1)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_long_dead_time_behind_an_unknown_past(seed):
+    rng, pole = np.random.default_rng(seed), np.exp(-0.2)
+    u = np.repeat(rng.choice([-1.0, 1], 200), 6)
+    y = signal.lfilter([0] * 201 + [1 - pole], [1, -pole], u) + 0.02 * rng.standard_normal(1200)
+    model = sr.tfest(sr.iddata(y[400:], u[400:], Ts=0.2), 1, delay="estimate")
+    assert_allclose([model.dcgain(), model.delay], [1, 40], atol=0.01)
+    assert model.dcgain_std() < 0.003

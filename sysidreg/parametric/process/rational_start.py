@@ -91,7 +91,12 @@ class _ChannelSearch:
         self.j, self.orders, self.lag, self.noise, self.slowest = j, finder.orders[j], finder.lags[j], noise, slowest
         others, row = np.arange(len(channels)) != j, SampledRow(channels, self.Ts, self.intersample)
         responses = (row.run((run.u - run.level) * others, 0 * run.level)[-len(run.y) :] for run in self.runs)
-        self.targets = [(run.y - run.y[0] - response)[:, 0] for run, response in zip(self.runs, responses, strict=True)]
+        # The answer to a guessed past would count against the right dead time.
+        guessed = math.ceil(max(channel.delay for channel in channels) / self.Ts)
+        self.targets = [
+            (run.y - run.y[0] - response)[-run.rows_clear_of(0 if run.known or run.seems_rested else guessed) :, 0]
+            for run, response in zip(self.runs, responses, strict=True)
+        ]
 
     def from_rough(self, rough: Sequence[Delayed]) -> list[_Candidate]:
         """Try the rough channels, and the poles of the first at other dead times."""
