@@ -13,6 +13,8 @@ from .search import Evaluate, Point, minimise
 
 # A structure may move a start to make it stable, and the bounds move it back. So many turns must reconcile the two.
 _TURNS = 30
+# The share of the way from the free optimum to the box that is tried first.
+_FIRST_SHARE = 0.25
 # An error message lists at most so many parameters.
 _LISTED = 40
 NO_START = (
@@ -49,17 +51,46 @@ class Box(NamedTuple):
         given = [] if np.isnan(self.start).all() else [np.where(np.isnan(self.start), first, self.start)]
         return [np.clip(x, self.lower, self.upper) for x in (*given, first, *others)]
 
-    def minimum(self, evaluate: Evaluate, own: Iterable[Array]) -> Point:
-        """Return the best optimum in the box, from the user's start and an estimator's `own`."""
+    def minimum(self, evaluate: Evaluate, own: Iterable[Array], free: Point | None = None) -> Point:
+        """Return the `best` optimum, or raise if there is none."""
+        if (point := self.best(evaluate, own, free)) is None:
+            raise ValueError(NO_START)
+        return point
 
+    def best(self, evaluate: Evaluate, own: Iterable[Array], free: Point | None = None) -> Point | None:
+        """Return the best optimum in the box, from the user's start, an estimator's `own` and the `free` optimum."""
+        firsts = filter(None, (self._entered(evaluate, x) for x in self.starts(own)))
+        optima = [*(self._descended(evaluate, point) for point in firsts), free and self._followed(evaluate, free)]
+        return min(filter(None, optima), key=attrgetter("loss"), default=None)
+
+    def _descended(self, evaluate: Evaluate, first: Point) -> Point:
         def inside(x: Array) -> Point | None:
             point = evaluate(x)
             return point if point and self.holds(point.x) else None
 
-        firsts = filter(None, (self._entered(evaluate, x) for x in self.starts(own)))
-        if not (optima := [minimise(inside, point, (self.lower, self.upper)) for point in firsts]):
-            raise ValueError(NO_START)
-        return min(optima, key=attrgetter("loss"))
+        return minimise(inside, first, (self.lower, self.upper))
+
+    def _followed(self, evaluate: Evaluate, point: Point) -> Point | None:
+        """Follow the optimum while a wider box shrinks to this one.
+
+        Good models lie in a narrow valley, and a parameter that is moved alone leaves it, or leaves the stable region.
+        """
+        share = _FIRST_SHARE
+        for _ in range(_TURNS):
+            if self.holds(point.x):
+                break
+            target = np.clip(point.x, self.lower, self.upper)
+            goal, pinned = target + (1 - share) * (point.x - target), (target != point.x) | ~self.free
+            wider = self._replace(lower=np.minimum(self.lower, goal), upper=np.maximum(self.upper, goal))
+            # Of the steps that take the pinned parameters there, this one changes the errors least.
+            basis, gains, _ = point.directions()
+            step = basis / gains @ np.linalg.lstsq((basis / gains)[pinned], (goal - point.x)[pinned])[0]
+            trial = evaluate(x := np.where(pinned, goal, np.clip(point.x + step, wider.lower, wider.upper)))
+            if trial and np.array_equal(trial.x, x):
+                point, share = wider._descended(evaluate, trial), min(2 * share, 1)
+            else:
+                share /= 2
+        return point if self.holds(point.x) else None
 
     def _entered(self, evaluate: Evaluate, x: Array) -> Point | None:
         for _ in range(_TURNS):

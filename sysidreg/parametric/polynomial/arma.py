@@ -40,7 +40,10 @@ def is_arma(data: iddata, equation: Equation) -> bool:
 def most_likely(
     data: iddata, equation: Equation, box: Box | None, starts: Starts, least_squares: Callable[[], Point]
 ) -> Fitted | None:
-    """Maximise the likelihood from several starts. Return None if `least_squares` shows that the series explodes."""
+    """Maximise the likelihood from several starts.
+
+    Return None if `least_squares` shows that the series explodes, or if the `box` holds no stationary model.
+    """
     series, na = [part.y[:, equation.output] for part in data.experiments], equation.reach
     series = [y for y in series if len(y) > equation.size]
     centre = np.mean(np.concatenate(series)) * equation.offset if series else 0.0
@@ -54,7 +57,8 @@ def most_likely(
     is_unstable = not all(is_within(monic(-x[:na]), 1.0) for x in (first, plain))
     if best is None or (is_unstable and least_squares().gain_over(best) > _EXPLODES):
         return None
-    best = best if box is None else box.minimum(at, [best.x, np.zeros(equation.size)])
+    if box is not None and (best := box.best(at, [best.x, np.zeros(equation.size)], best)) is None:
+        return None
     spread, A = best.spread(box is None or box.free), monic(-best.x[:na])
     count, variance = spread.shape[1] + equation.offset * len(series), best.noise_variance(spread.shape[1])[0]
     scale = np.average([_whitened(best.x, na, y[None])[1] for y in series], weights=list(map(len, series))) ** 2

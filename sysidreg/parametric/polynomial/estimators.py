@@ -318,7 +318,10 @@ def _estimate(
     integrates = polynomials.A.shape[-1] > 1 and np.any(np.abs(model.poles() - 1) < 1e-9)
     first = np.mean([part.y[0] for part in data.experiments], axis=0) * offset
     model._assign(offset=first if integrates else np.linalg.solve(polynomials.A.sum(axis=-1), constants))
-    if integrates and not data.nu and np.any(np.abs(constants) > NEGLIGIBLE * np.ptp(data.experiments[0].y, axis=0)):
+    # The steps of a random walk have some mean by chance.
+    chance = 3 * np.abs(polynomials.C.sum(axis=-1)) * np.sqrt(model.noise_variance / len(data))
+    least = chance + NEGLIGIBLE * np.ptp(data.experiments[0].y, axis=0)
+    if integrates and not data.nu and np.any(np.abs(constants) > least):
         warn("The series holds an exact trend, which the model has no term for. Remove it with detrend('linear').")
     model._conclude(
         data,

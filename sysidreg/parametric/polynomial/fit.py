@@ -76,7 +76,8 @@ def _fitted_within(
     if box is None or box.is_idle_at(point.x):
         return _fitted(equation, parts, point)
     own = point.x, starts.from_arx().packed(), np.zeros(equation.size)
-    return _fitted(equation, parts, box.minimum(partial(evaluate, equation, parts, noise=point.noise), own), box.free)
+    at = partial(evaluate, equation, parts, noise=point.noise)
+    return _fitted(equation, parts, box.minimum(at, own, point), box.free)
 
 
 def _fitted(equation: Equation, parts: Sequence[Segment], point: Point, free: Array | bool = True) -> Fitted:

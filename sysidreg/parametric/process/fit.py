@@ -113,6 +113,9 @@ class Structured(Coordinates[AnyChannel]):
     def usual_sizes(self, channels: Sequence[AnyChannel]) -> Array:
         """Return a positive size for each parameter near these channels, also where it is zero."""
 
+    def require_in_order(self, lower: Array, upper: Array) -> None:
+        """Raise for limits within which the parameters cannot keep their names."""
+
     def in_order(self, values: Array, free: Array) -> Array:
         """Move the `free` parameters so that each keeps its name."""
         return values

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,15 @@ class LagCoordinates(Structured[Channel]):
         # A gain that the user's limits moved to zero takes its size from the first start.
         gains = np.array(self.names) == "Kp"
         return np.maximum(sizes, gains * self.units)
+
+    def require_in_order(self, lower: Array, upper: Array) -> None:
+        channels = [j for j, own in enumerate(self.channel_names) for _ in own]
+        for a, b in combinations((k for k, name in enumerate(self.names) if name.startswith("Tp")), 2):
+            if channels[a] == channels[b] and upper[a] < lower[b]:
+                raise ValueError(
+                    f"The lags are named from the slowest down, so {self.names[a]} cannot be below {self.names[b]}. "
+                    "Swap their fixed values or bounds."
+                )
 
     def in_order(self, values: Array, free: Array) -> Array:
         """Real time constants are named from the slowest down. Those out of order are set apart by a factor of two."""

@@ -28,6 +28,7 @@ class NamedCoordinates(Coordinates[AnyChannel]):
             if value < floor:
                 raise ValueError(f"{name} cannot be {value:g} or less: no stable, causal model has that.")
         self.box = box._replace(lower=np.maximum(box.lower, least))
+        structure.require_in_order(self.box.lower, self.box.upper)
         self.free = self.box.free
         if not (candidates := self._within(self.box.starts(map(structure.values, structure.candidates)))):
             raise ValueError(NO_START)

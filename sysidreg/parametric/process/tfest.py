@@ -101,6 +101,9 @@ class tfest(ChannelModel):
 
     def _estimate(self, data: iddata, orders: list[list[Orders]], offset: bool, restrictions: Restrictions) -> None:
         Ts = checked_sample_time(data, max(sum(len(own.names) for own in row) for row in orders))
+        is_named = any(str(name).startswith("delay") for name in (*restrictions.fixed, *restrictions.bounds))
+        if is_named and all(own.delay is not None for row in orders for own in row):
+            raise ValueError("Give a known dead time as delay=seconds. To bound one, add delay='estimate'.")
         table = np.array([[(own.poles, own.zeros, own.delay is None) for own in row] for row in orders])
         most = int(table[..., 0].max())
         rows = [LadderCoordinates(data[:, i], row, Ts, most) for i, row in enumerate(orders)]
