@@ -162,10 +162,43 @@ def test_an_unknown_name_is_named_with_the_known_ones(estimate, name):
         ("oe", {"fixed": {"f2": 1.5}}, "No stable model"),
         ("arx", {"fixed": {"a1": 0}, "kernel": "TC"}, "kernel"),
         ("procest", {"fixed": {"Td": -1}}, "Td cannot be -1"),
-        ("procest", {"fixed": {"Tp1": 1, "Tp2": 5}}, "No stable model"),
+        ("procest", {"fixed": {"Tp1": 1, "Tp2": 5}}, "Tp1 cannot be below Tp2"),
         ("tfest", {"fixed": {"a0": 0}}, "No stable model"),
     ],
 )
 def test_bad_restrictions_are_named(kind, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ESTIMATORS[kind][0](**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "F"),
+    [
+        ({"fixed": {"f2": 0.94}}, [1, -1.929, 0.94]),
+        ({"fixed": {"f1": -1.96}}, [1, -1.96, 0.9696]),
+        ({"bounds": {"f1": (None, -1.97)}}, [1, -1.97, 0.979]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The record shows that the step response")
+def test_the_other_coefficients_follow_a_restricted_one_along_the_edge_of_stability(options, F):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.choice([-1.0, 1], 100), 10)
+    y = signal.lfilter([0, 0.01, 0.01], [1, -1.95, 0.96], u) + 0.1 * rng.standard_normal(1000)
+    assert_allclose(sr.oe(sr.iddata(y, u), 2, 2, **options).F, F, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_series_takes_a_fixed_unit_root():
+    assert sr.ar(sr.iddata(E.cumsum()), 1, fixed={"a1": -1}).noise_variance == pytest.approx(1, abs=0.15)
+    model = sr.armax(sr.iddata(signal.lfilter([1, 0.5], [1, -1], E)), 1, 0, 1, fixed={"a1": -1})
+    assert_allclose([*model.A, *model.C], [1, -1, 1, 0.5], atol=0.1)
+
+
+def test_tfest_points_to_its_option_for_a_known_dead_time():
+    with pytest.raises(ValueError, match="delay=seconds"):
+        sr.tfest(DATA, 1, fixed={"delay": 6})
+
+
+def test_ssest_lists_a_fixed_entry():
+    model = sr.ssest(SERIES, 1, fixed={"A[0,0]": 0.7})
+    assert (model.parameters["A[0,0]"], model.parameters_std["A[0,0]"]) == (0.7, 0)

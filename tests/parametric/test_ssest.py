@@ -315,3 +315,52 @@ def test_a_continuous_model_needs_the_sample_time():
     data = two_by_two(200)
     with pytest.raises(ValueError, match="sample time"):
         sr.ssest(sr.iddata(data.y, data.u), continuous=True)
+
+
+@pytest.mark.parametrize("estimator", [sr.ssest, sr.ssregest])
+def test_many_short_experiments_do_not_raise_the_order(estimator):
+    rng, parts = np.random.default_rng(0), []
+    for _ in range(20):
+        u, e = np.repeat(rng.choice([-1.0, 1], 28), 5), 0.2 * rng.standard_normal(140)
+        y = signal.lfilter([0, 1, 0.5], [1, -1.5, 0.7], u) + signal.lfilter([1, 0.3], [1, -1.5, 0.7], e)
+        parts.append(sr.iddata(y[100:], u[100:]))
+    model = estimator(sr.merge(*parts))
+    assert model.report.order == 2 == 1 + np.argmin(model.report.order_scores)
+    assert model.dcgain() == pytest.approx(7.5, abs=0.2)
+
+
+@pytest.mark.parametrize("factor", [0, 1.8])
+@pytest.mark.filterwarnings("ignore:The output 'y2' is constant")
+def test_a_constant_or_repeated_output_adds_no_certainty(factor):
+    u, e = np.random.default_rng(0).standard_normal((2, 1000))
+    y = signal.lfilter([0, 0.2], [1, -0.8], u) + 0.1 * e
+    alone, beside = (sr.ssest(sr.iddata(own, u), 1) for own in (y, np.column_stack([y, factor * y + 32])))
+    assert beside.dcgain_std()[0, 0] == pytest.approx(alone.dcgain_std(), rel=0.05)
+
+
+def staggered(drift=0.0):
+    rng = np.random.default_rng(0)
+    u, e = np.repeat(rng.choice([-1.0, 1], 150), 8), rng.standard_normal((2, 1200, 2))
+    y = np.transpose([signal.lfilter([0] * 2 + [0.1], [1, -0.9], u), signal.lfilter([0] * 45 + [0.2], [1, -0.8], u)])
+    return sr.iddata(y + 0.05 * e[0] + drift * e[1].cumsum(axis=0), u, Ts=1), y
+
+
+@both
+@pytest.mark.parametrize("nk", [None, [[2], [45]]])
+def test_each_output_may_have_its_own_dead_time(estimator, nk):
+    data, y = staggered()
+    model = estimator(data, nk=nk)
+    assert model.report.paths[-1].tolist() == [0, 45]
+    assert_allclose(model.sim(data).y[100:], y[100:], atol=0.05)
+
+
+def test_dead_times_of_their_own_pass_through_all_options(tmp_path):
+    data, _ = staggered()
+    model = sr.ssest(data, 2, nk=sr.delayest(data))
+    model.save(tmp_path / "model.npz")
+    again = sr.ssest(data, start=sr.load(tmp_path / "model.npz"))
+    assert_allclose(again.sim(data).y, model.sim(data).y, atol=0.01)
+    for own in (sr.ssest(data, 2, nk=[[2], [45]], continuous=True), sr.ssest(staggered(0.01)[0])):
+        assert_allclose(own.dcgain(), [[1], [1]], atol=0.05)
+    with pytest.raises(ValueError, match="one for each output"):
+        sr.ssest(data, nk=[[2]])

@@ -59,6 +59,12 @@ def dead_samples(nk: Sequence[int]) -> list[int]:
     return [max(delay - 1, 0) for delay in nk]
 
 
+def branched(system: Realisation, inputs: Sequence[int]) -> Realisation:
+    """Feed each input of a system from the one of these `inputs`, which may repeat."""
+    fan = np.eye(len(set(inputs)))[list(inputs)]
+    return system._replace(B=system.B @ fan, D=system.D @ fan)
+
+
 def with_delays(system: Realisation, delays: Sequence[int]) -> Realisation:
     """Delay each input of a discrete system by so many more samples."""
     if not any(delays):
@@ -66,10 +72,11 @@ def with_delays(system: Realisation, delays: Sequence[int]) -> Realisation:
     return system.after(side_by_side([from_taps(np.eye(1, delay + 1, delay)[None]) for delay in delays]))
 
 
-def without_delays(system: Realisation, delays: Sequence[int]) -> Realisation:
-    """Undo `with_delays`. A delayed input enters from the last state of its line."""
+def without_delays(system: Realisation, delays: Sequence[int], inputs: Sequence[int] | None = None) -> Realisation:
+    """Undo `with_delays`, and `branched` by `inputs`. A delayed input enters from the last state of its line."""
     whole, n = joined(system), len(system.A) - sum(delays)
-    entries = np.where(delays, n + np.cumsum(delays) - 1, len(system.A) + np.arange(len(delays))).astype(int)
+    prompt = len(system.A) + np.array(inputs or range(len(delays)))
+    entries = np.where(delays, n + np.cumsum(delays) - 1, prompt).astype(int)
     return unjoined(whole[np.ix_(np.r_[:n, len(system.A) : len(whole)], np.r_[:n, entries])], n)
 
 

@@ -1,6 +1,7 @@
 """What the black-box state-space estimators share: their orders, their parameters and their draws."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from ...data.record import iddata
 from ...lti.statespace import Realisation
 from ...models.base import labels_of
 from ...models.linear import idss
+from ...regression.equation import Segment
 from ..plausibility import slow_radius
-from .base import StateSpaceEstimate, dead_samples, joined, matrix_fields, with_delays
+from .base import StateSpaceEstimate, branched, dead_samples, joined, matrix_fields, with_delays
 
 MOST_STATES, _MOST_CHOSEN_STATES = 60, 20
 
@@ -31,14 +33,22 @@ class BlackBox(StateSpaceEstimate):
             for moved in super().sample(count, seed)
         ]
 
-    def _take(self, data: iddata, systems: list[Realisation], nk: tuple[int, ...]) -> None:
-        """Set the matrices to the first system behind its dead time. The others are moved by one deviation each."""
-        system, *moved = (with_delays(own, dead_samples(nk)) for own in systems)
+    def _take(self, data: iddata, systems: list[Realisation], nk: tuple[int, ...], inputs: Sequence[int] = ()) -> None:
+        """Set the matrices to the first system behind its dead time. The others are moved by one deviation each.
+
+        `inputs` names the input of the data behind each of theirs, where these differ.
+        """
+        system, *moved = (branched(with_delays(own, dead_samples(nk)), inputs or range(data.nu)) for own in systems)
         fields, n = matrix_fields(system, [joined(other) - joined(system) for other in moved]), len(system.A)
         spots = zip(*np.unravel_index(fields["_places"], joined(system).shape), strict=True)
         names = (f"{'ABCD'[2 * (r >= n) + (c >= n)]}[{r - n * (r >= n)},{c - n * (c >= n)}]" for r, c in spots)
         values = joined(system).ravel()[fields["_places"]]
         self._assign(**labels_of(data), **fields, _names=tuple(names), _values=values, spread=fields["_matrix_spread"])
+
+
+def further_initial_states(parts: Sequence[Segment], order: int) -> int:
+    """Count the initial states that are fitted beyond one experiment's. They take up noise as parameters do."""
+    return order * max(sum(not part.at_rest for part in parts) - 1, 0)
 
 
 def candidate_orders(data: iddata, order: int | None, delay: int) -> range:

@@ -76,7 +76,7 @@ def with_separate_disturbance(data: iddata, fit: Fit, order: int | None) -> tupl
         A[:n, :n], B[:n, : data.nu], C[:, :n], D[:, : data.nu] = other
         return Realisation(A, B, C, D)
 
-    estimate = Estimate(around(plant), list(map(around, moved)), best.physical_covariance, model.offset, signals.nk)
+    estimate = Estimate(around(plant), list(map(around, moved)), best.physical_covariance, model.offset)
     return estimate, len(system.A) - n
 
 

@@ -142,7 +142,16 @@ class Innovations:
 
 def floored(covariance: Array) -> Array:
     """Add to a covariance of scaled errors what counts as an exact fit, and what keeps twin outputs apart."""
-    return covariance + (_EXACT + _PARTING * covariance.trace()) * np.eye(len(covariance))
+    return covariance + _floor(covariance) * np.eye(len(covariance))
+
+
+def noisy_directions(covariance: Array) -> int:
+    """Return how many combinations of the outputs have errors of their own, from a `floored` covariance."""
+    return int(np.sum(np.linalg.eigvalsh(covariance) > 2 * _floor(covariance)))
+
+
+def _floor(covariance: Array) -> float:
+    return _EXACT + _PARTING * float(covariance.trace())
 
 
 class _Run:

@@ -3,19 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...checks import Array, flag, whole_numbers
+from ...checks import Array, flag
 from ...data.record import iddata
-from ...data.suitability import require_informative
 from ...lti.innovations import predictor_of
 from ...lti.statespace import Realisation
 from ..search import Point, minimise
-from .black_box import candidate_orders
-from .initial_estimate import input_delays
-from .innovations import Innovations, Signals
+from .black_box import candidate_orders, further_initial_states
+from .innovations import Innovations, Signals, noisy_directions
 from .subspace import Subspace
 
 # A search is repeated under the new covariance of the errors, until that gains less than so much in -2 log likelihood.
@@ -33,7 +31,6 @@ class Estimate(NamedTuple):
     moved: Sequence[Realisation]
     covariance: Array
     offset: Array
-    nk: tuple[int, ...]
 
 
 class Fit(NamedTuple):
@@ -61,7 +58,9 @@ class Fit(NamedTuple):
 
     @property
     def bic(self) -> float:
-        return self.loss + math.log(self.structure.signals.rows) * len(self.point.x)
+        signals = self.structure.signals
+        count = len(self.point.x) + further_initial_states(signals.parts, len(self.structure.start.A))
+        return self.loss + math.log(signals.rows) * count
 
     @property
     def offset(self) -> Array:
@@ -88,9 +87,11 @@ class Fit(NamedTuple):
 
     def estimate(self, share: float = 1.0) -> Estimate:
         """Return the model with its uncertainty, if these errors are that `share` of the record behind it."""
+        # The search pools the variance of all outputs, to which a constant or repeated one adds nothing.
+        share *= len(self.covariance) / max(noisy_directions(self.covariance), 1)
         structure, steps = self.structure, (0, *math.sqrt(share) * self.point.spread().T)
         system, *moved = (structure.signals.physical(structure.system(self.point.x + step)) for step in steps)
-        return Estimate(system, moved, self.physical_covariance, self.offset, structure.signals.nk)
+        return Estimate(system, moved, self.physical_covariance, self.offset)
 
     def refined(self, places: Array | None = None) -> "Fit":
         """Descend to the nearest optimum, in these `places` or else in the whole model."""
@@ -104,15 +105,10 @@ class Fit(NamedTuple):
         return fit
 
 
-def checked_signals(data: iddata, order: int | None, nk: Any, offset: bool) -> tuple[Signals, range]:
-    """Check an estimator's arguments, and return the signals behind their dead times and the orders to try."""
-    require_informative(data, 20, needs_input=False)
-    offset = flag(offset, "offset")
-    if not data.nu and nk is not None:
-        raise ValueError("nk is the delay of an input, and the record has none. Leave nk out.")
-    nk = () if not data.nu else input_delays(data, offset) if nk is None else whole_numbers(nk, "nk", data.nu)
-    orders = candidate_orders(data, order, max(nk, default=0))
-    return Signals.of(data, nk, offset, orders[-1]), orders
+def laid_out(record: iddata, order: int | None, nk: tuple[int, ...], offset: bool) -> tuple[Signals, range]:
+    """Return the signals behind their dead times, and the orders to try."""
+    orders = candidate_orders(record, order, max(nk, default=0))
+    return Signals.of(record, nk, flag(offset, "offset"), orders[-1]), orders
 
 
 def subspace_fit(signals: Signals, subspace: Subspace, orders: range) -> tuple[Fit, dict[int, float]]:

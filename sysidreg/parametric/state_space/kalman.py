@@ -13,9 +13,10 @@ from ...lti.realise import side_by_side
 from ...lti.statespace import Realisation
 from ...models.fields import FieldCheck
 from ...models.linear import LinearModel
-from .base import dead_samples, joined, unjoined
+from .base import branched, dead_samples, joined, unjoined
 from .black_box import BlackBox
 from .innovations_fit import Estimate
+from .paths import Paths
 
 _PADE_ORDER = 6
 # The step of the differences that carry the covariance over to the continuous matrices, in standard deviations.
@@ -68,19 +69,19 @@ class KalmanEstimate(BlackBox):
         check.that("_discrete", self._discrete is None or (type(self._discrete) is type(self) and self._discrete.Ts))
         check.that("_intersample", self._intersample in ("zoh", "foh"))
 
-    def _finish(self, data: iddata, estimate: Estimate, scores: dict[int, float], **entries: Any) -> None:
+    def _finish(self, data: iddata, paths: Paths, estimate: Estimate, scores: dict[int, float], **entries: Any) -> None:
         """Take the estimate and write its report. `scores` holds the BIC of each order that was tried."""
-        self._take_estimate(data, estimate)
+        self._take_estimate(data, paths, estimate)
         if len(scores) > 1:
             entries |= {"orders": tuple(scores), "order_scores": np.array([*scores.values()]) - min(scores.values())}
         count = len(estimate.moved) / data.ny + estimate.offset.any() * len(data.experiments)
-        self._conclude(data, type(self).__name__, count, 1, order=len(estimate.system.A), nk=estimate.nk, **entries)
+        self._conclude(data, type(self).__name__, count, 1, order=len(estimate.system.A), **paths.entries(), **entries)
 
-    def _take_estimate(self, data: iddata, estimate: Estimate) -> None:
+    def _take_estimate(self, data: iddata, paths: Paths, estimate: Estimate) -> None:
         """Set all fields but the report."""
         systems = [estimate.system, *estimate.moved]
-        self._take(data, list(map(plant_of, systems)), estimate.nk)
-        K, *moved = (own.B[:, data.nu :] for own in systems)
+        self._take(data, list(map(plant_of, systems)), paths.nk, paths.inputs)
+        K, *moved = (own.B[:, -data.ny :] for own in systems)
         slopes, waiting = np.reshape([other - K for other in moved], (len(moved), K.size)).T, len(self.A) - len(K)
         places, variance = np.flatnonzero(slopes.any(axis=1)), estimate.covariance.diagonal().copy()
         self._assign(
@@ -94,14 +95,14 @@ class KalmanEstimate(BlackBox):
             _correlation=estimate.covariance / np.sqrt(np.outer(variance, variance)),
         )
 
-    def _make_continuous(self, data: iddata, estimate: Estimate) -> None:
+    def _make_continuous(self, data: iddata, paths: Paths, estimate: Estimate) -> None:
         """Turn the finished discrete model of this `estimate` into the continuous one that samples to it."""
         discrete, centre, n = self._replace(), joined(estimate.system), len(estimate.system.A)
         _check_convertible(estimate.system)
         steps = [centre + _STEP * (joined(other) - centre) for other in estimate.moved]
-        system, *near = (_continuous(unjoined(whole, n), estimate.nk, data) for whole in (centre, *steps))
+        system, *near = (_continuous(unjoined(whole, n), paths, data) for whole in (centre, *steps))
         moved = [Realisation(*(a + (b - a) / _STEP for a, b in zip(system, other, strict=True))) for other in near]
-        self._take_estimate(data, estimate._replace(system=system, moved=moved, nk=(0,) * data.nu))
+        self._take_estimate(data, Paths.given(0, data), estimate._replace(system=system, moved=moved))
         self._assign(Ts=0.0, _discrete=discrete, _intersample=data.intersample)
 
     def _sampled(self, Ts: float, intersample: str = "zoh") -> LinearModel:
@@ -141,10 +142,10 @@ def _check_convertible(system: Realisation) -> None:
         )
 
 
-def _continuous(system: Realisation, nk: tuple[int, ...], data: iddata) -> Realisation:
+def _continuous(system: Realisation, paths: Paths, data: iddata) -> Realisation:
     """Undo the sampling of an innovations model. Its errors are held, and its dead times become Padé approximations."""
     Ts, nothing = data.Ts or 1.0, Realisation.static(np.ones((1, 1)))
-    plant, K = plant_of(unsampled(system, Ts, data.intersample)), unsampled(system, Ts).B[:, data.nu :]
-    lines = [pade(Ts * samples, _PADE_ORDER) if samples else nothing for samples in dead_samples(nk)]
-    plant = plant.after(side_by_side(lines)) if lines else plant
+    plant, K = plant_of(unsampled(system, Ts, data.intersample)), unsampled(system, Ts).B[:, -data.ny :]
+    lines = [pade(Ts * samples, _PADE_ORDER) if samples else nothing for samples in dead_samples(paths.nk)]
+    plant = branched(plant.after(side_by_side(lines)), paths.inputs) if lines else plant
     return with_gain(plant, np.pad(K, ((0, len(plant.A) - len(K)), (0, 0))))

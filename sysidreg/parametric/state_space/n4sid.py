@@ -10,8 +10,9 @@ from ...structure.lagged import SAMPLES
 from ...threads import single_blas_thread
 from .disturbance_states import has_slow_mode
 from .innovations import Signals
-from .innovations_fit import checked_signals, subspace_fit
+from .innovations_fit import laid_out, subspace_fit
 from .kalman import KalmanEstimate
+from .paths import Paths
 from .subspace import Subspace
 
 
@@ -25,8 +26,9 @@ class n4sid(KalmanEstimate):
     data : iddata
     order : int, optional
         The number of states, beside those that hold a dead time. Left out, BIC chooses it, up to 20.
-    nk : int or sequence of int, optional
-        The delay of each input; 0 is direct feedthrough. Left out, the data choose it, up to 1,000 samples.
+    nk : int, sequence of int or table, optional
+        The delay of each input, or a table (ny, nu) as from `delayest`; 0 is direct feedthrough. Left out, the data
+        choose it, up to 1,000 samples.
     offset : bool
         Estimate a constant on each output together with the dynamics.
 
@@ -62,15 +64,18 @@ class n4sid(KalmanEstimate):
     @single_blas_thread()
     @ignoring_filled
     def __init__(self, data: iddata, order: int | None = None, *, nk: Any = None, offset: bool = True) -> None:
-        signals, orders = checked_signals(data, order, nk, offset)
+        paths = Paths.of(data, nk, offset)
+        signals, orders = laid_out(record := paths.record(data), order, paths.nk, offset)
         subspace = Subspace(signals, orders[0])
         # Running a model takes memory for each sample, so the order, the offset and the bands come from a stretch.
-        stretch = excerpt(data, SAMPLES // 4 if order else SAMPLES)
-        run = signals if stretch is data else Signals.of(stretch, signals.nk, offset, orders[-1], signals.scale)
+        stretch = excerpt(record, SAMPLES // 4 if order else SAMPLES)
+        run = signals if stretch is record else Signals.of(stretch, signals.nk, offset, orders[-1], signals.scale)
         fit, scores = subspace_fit(run, subspace, orders)
         if data.nu and has_slow_mode(fit, signals.longest):
             warn(
                 "The estimate has a mode that outlasts a tenth of the record. A subspace method cannot tell a slow "
                 "response from a drift, so the gain may be far off. Use ssest."
             )
-        self._finish(data, fit.estimate(run.rows / signals.rows), scores, singular_values=subspace.singular_values)
+        self._finish(
+            data, paths, fit.estimate(run.rows / signals.rows), scores, singular_values=subspace.singular_values
+        )

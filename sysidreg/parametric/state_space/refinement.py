@@ -27,6 +27,7 @@ from ..plausibility import (
     slow_radius,
 )
 from ..search import EXACT_FIT, Noise, Point, minimise, with_noise_model
+from .black_box import further_initial_states
 from .initial_estimate import initial_estimate, of_order, padded, without_drift
 from .modal import Modal
 
@@ -179,6 +180,7 @@ class Refinement:
         jacobian, spread = point.linearised[0], point.spread()
         count = max(float(np.sum((jacobian @ spread) ** 2)), spread.shape[1], 1)
         independent = point.freedom.sum() * max(spread.shape[1], 1) / count
+        count *= 1 + further_initial_states(parts, structure.order) / max(spread.shape[1], 1)
         rows = sum(segment.rows for segment in parts)
         score = rows * float(np.log(point.squared_error + EXACT_FIT * point.power).sum())
         score += max(math.log(independent), 2) * count + point.noise_cost

@@ -12,20 +12,21 @@ from .base import dead_samples, joined, unjoined, without_delays
 from .innovations import Innovations, Signals
 from .innovations_fit import Fit
 from .kalman import KalmanEstimate
+from .paths import Paths
 
 # The search is repeated under the covariance of its errors, which settles within so many rounds.
 _ROUNDS = 3
 
 
-def start_of(model: Any, data: iddata, order: int | None, nk: Any) -> tuple[Realisation, tuple[int, ...]]:
-    """Return the innovations form of a model to start from, without its dead time, and its delays."""
+def start_of(model: Any, data: iddata, order: int | None, nk: Any) -> tuple[Realisation, Paths]:
+    """Return the innovations form of a model to start from, without its dead time, and its paths."""
     if not isinstance(model, KalmanEstimate) or "nk" not in (model := model._discrete or model).report:
         raise TypeError("start must be an estimate of ssest or n4sid, or a dict of entries such as {'A[0,0]': 0.9}.")
     model._for_data(data)
-    n, delays = model.report.order, model.report.nk
-    if order not in (None, n) or (nk is not None and np.any(np.ravel(nk).tolist() != np.array(delays))):
-        raise ValueError(f"start has order = {n} and nk = {delays}. Leave order and nk out, or give the same.")
-    return with_gain(without_delays(model._realise(), dead_samples(delays)), model.K[:n]), delays
+    n, paths = model.report.order, Paths.reported(model.report)
+    if order not in (None, n) or (nk is not None and Paths.given(nk, data) != paths):
+        raise ValueError(f"start has order = {n} and nk = {paths.nk}. Leave order and nk out, or give the same.")
+    return with_gain(without_delays(model._realise(), dead_samples(paths.nk), paths.inputs), model.K[:n]), paths
 
 
 def entry_names(system: Realisation, nk: tuple[int, ...]) -> dict[str, int]:

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from ...checks import flag
-from ...data.record import iddata, require_iddata
+from ...data.record import iddata
+from ...data.suitability import require_informative
 from ...models.unmeasured import ignoring_filled
 from ...threads import single_blas_thread
 from ..restrictions import Restrictions
 from .base import joined
 from .disturbance_states import may_hide_a_disturbance, with_separate_disturbance
-from .innovations_fit import Fit, best_fit, checked_signals
+from .innovations_fit import Fit, best_fit, laid_out
 from .kalman import KalmanEstimate
+from .paths import Paths
 from .restricted import entry_names, restricted_fit, start_of
 from .subspace import Subspace
 
@@ -29,8 +31,9 @@ class ssest(KalmanEstimate):
     data : iddata
     order : int, optional
         The number of states, beside those that hold a dead time. Left out, BIC chooses it, up to 20.
-    nk : int or sequence of int, optional
-        The delay of each input; 0 is direct feedthrough. Left out, the data choose it, up to 1,000 samples.
+    nk : int, sequence of int or table, optional
+        The delay of each input, or a table (ny, nu) as from `delayest`; 0 is direct feedthrough. Left out, the data
+        choose it, up to 1,000 samples.
     continuous : bool
         Return the continuous model that gives the estimate when it is sampled as the record's `intersample` says.
     offset : bool
@@ -92,9 +95,12 @@ class ssest(KalmanEstimate):
         is_model = not isinstance(start, Mapping | None)
         restrictions = Restrictions(None if is_model else start, fixed, bounds)
         if is_model:
-            given, delays = start_of(start, require_iddata(data), order, nk)
-            order, nk = len(given.A), delays or None
-        signals, orders = checked_signals(data, order, nk, offset)
+            require_informative(data, 20, needs_input=False)
+            given, paths = start_of(start, data, order, nk)
+            order = len(given.A)
+        else:
+            paths = Paths.of(data, nk, offset)
+        signals, orders = laid_out(record := paths.record(data), order, paths.nk, offset)
         if flag(continuous, "continuous") and data.Ts is None:
             raise ValueError("A continuous model needs the sample time. Give Ts when building the iddata.")
         subspace = Subspace(signals, orders[0])
@@ -106,13 +112,18 @@ class ssest(KalmanEstimate):
         if is_model or restrictions:
             fit = restricted_fit(signals, fit, restrictions)
         elif may_hide_a_disturbance(data, fit):
-            separate = with_separate_disturbance(data, fit, order)
+            separate = with_separate_disturbance(record, fit, order)
         estimate, added = separate or (fit.estimate(), 0)
         entries = {"singular_values": subspace.singular_values, "disturbance_states": added}
         whole = joined(estimate.system).ravel()
         entries |= restrictions.entries(
             {name: whole[k] for name, k in entry_names(estimate.system, signals.nk).items()}
         )
-        self._finish(data, estimate, {} if separate else scores, **entries)
+        self._finish(data, paths, estimate, {} if separate else scores, **entries)
+        self._assign(
+            _names=(*self._names, *restrictions.fixed),
+            _values=np.append(self._values, [*restrictions.fixed.values()]),
+            spread=np.pad(self.spread, ((0, len(restrictions.fixed)), (0, 0))),
+        )
         if continuous:
-            self._make_continuous(data, estimate)
+            self._make_continuous(data, paths, estimate)
