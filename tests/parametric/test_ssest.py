@@ -364,3 +364,14 @@ def test_dead_times_of_their_own_pass_through_all_options(tmp_path):
         assert_allclose(own.dcgain(), [[1], [1]], atol=0.05)
     with pytest.raises(ValueError, match="one for each output"):
         sr.ssest(data, nk=[[2]])
+
+
+def test_short_experiments_that_only_seem_to_start_at_rest():
+    rng, parts = np.random.default_rng(0), []
+    for _ in range(10):
+        u, e = np.repeat(rng.choice([-1.0, 1], 40), 10)[:160], 0.2 * rng.standard_normal(160)
+        u[103:113] = -u[102]
+        y = signal.lfilter([0, 1, 0.5], [1, -1.5, 0.7], u) + signal.lfilter([1, 0.3], [1, -1.5, 0.7], e)
+        parts.append(sr.iddata(y[100:], u[100:]))
+    model = sr.ssest(sr.merge(*parts))
+    assert (model.report.order, model.dcgain()) == (2, pytest.approx(7.5, abs=0.2))

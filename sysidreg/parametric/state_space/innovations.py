@@ -16,7 +16,7 @@ from ...data.record import iddata
 from ...lti.innovations import plant_of, predictor_of, with_gain
 from ...lti.states import state_sequence
 from ...lti.statespace import Realisation
-from ...regression.equation import Equation, Segment, Term, layouts
+from ...regression.equation import Equation, Segment, Term, layouts, segments
 from ..search import Piece, Point
 from .base import dead_samples, joined, unjoined
 
@@ -41,12 +41,23 @@ class Signals(NamedTuple):
     offset: bool
 
     @classmethod
-    def of(cls, data: iddata, nk: tuple[int, ...], offset: bool, order: int, scale: Array | None = None) -> "Signals":
-        """Lay out the experiments that are long enough for so many states. The usual scale is each signal's size."""
+    def of(
+        cls,
+        data: iddata,
+        nk: tuple[int, ...],
+        offset: bool,
+        order: int,
+        scale: Array | None = None,
+        may_rest: bool = True,
+    ) -> "Signals":
+        """Lay out the experiments that are long enough for so many states. The usual scale is each signal's size.
+
+        Step tests start at rest if they `may_rest`.
+        """
         waits = [0] * data.ny + dead_samples(nk)
         terms = [Term(k, range(lag, lag + 1), order * (k == 0)) for k, lag in enumerate((1,) * data.ny + nk)]
-        parts = []
-        for part in layouts(data, Equation(0, tuple(terms), 0, 0, offset))[0]:
+        parts, equation = [], Equation(0, tuple(terms), 0, 0, offset)
+        for part in layouts(data, equation)[0] if may_rest else segments(data, equation):
             rows = [values[part.lead - wait :][: part.rows] for values, wait in zip(part.signals, waits, strict=True)]
             parts.append(part._replace(signals=np.array(rows), lead=0))
         if not parts:

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...checks import Array, flag
+from ...data.past import seems_rested
 from ...data.record import iddata
 from ...lti.innovations import predictor_of
 from ...lti.statespace import Realisation
+from ..plausibility import rest_suffices
 from ..search import Point, minimise
 from .black_box import candidate_orders, further_initial_states
 from .innovations import Innovations, Signals, noisy_directions
@@ -122,6 +124,23 @@ def best_fit(signals: Signals, subspace: Subspace, orders: range) -> tuple[Fit, 
     orders = _within(orders, subspace)
     first = len(subspace_fit(signals, subspace, orders)[0].system.A) if len(orders) > 1 else orders[0]
     return _walk(lambda order: Fit.at(signals, *subspace.estimate(order)).refined(), orders, first)
+
+
+def best_start(record: iddata, signals: Signals, orders: range) -> tuple[Fit, dict[int, float], Subspace]:
+    """Return the `best_fit`, from a fitted start where that is far better than the rest assumed for step tests."""
+
+    def fitted(own: Signals) -> tuple[Fit, dict[int, float], Subspace]:
+        subspace = Subspace(own, orders[0])
+        return *best_fit(own, subspace, orders), subspace
+
+    rested = fitted(signals)
+    if not all(map(seems_rested, record.experiments)):
+        return rested
+    free = Signals.of(record, signals.nk, signals.offset, orders[-1], signals.scale, may_rest=False)
+    if len(free.parts) < len(signals.parts) or all(part.at_rest for part in free.parts):
+        return rested
+    rival = fitted(free)
+    return rested if rest_suffices(rested[0].point, rival[0].point, step_test=True) else rival
 
 
 def _within(orders: range, subspace: Subspace) -> range:

@@ -13,7 +13,7 @@ from ...threads import single_blas_thread
 from ..restrictions import Restrictions
 from .base import joined
 from .disturbance_states import may_hide_a_disturbance, with_separate_disturbance
-from .innovations_fit import Fit, best_fit, laid_out
+from .innovations_fit import Fit, best_start, laid_out
 from .kalman import KalmanEstimate
 from .paths import Paths
 from .restricted import entry_names, restricted_fit, start_of
@@ -103,11 +103,12 @@ class ssest(KalmanEstimate):
         signals, orders = laid_out(record := paths.record(data), order, paths.nk, offset)
         if flag(continuous, "continuous") and data.Ts is None:
             raise ValueError("A continuous model needs the sample time. Give Ts when building the iddata.")
-        subspace = Subspace(signals, orders[0])
         if is_model:
             fit, scores = Fit.at(signals, signals.scaled(given), np.eye(data.ny)), dict[int, float]()
+            subspace = Subspace(signals, orders[0])
         else:
-            fit, scores = best_fit(signals, subspace, orders)
+            fit, scores, subspace = best_start(record, signals, orders)
+            signals = fit.structure.signals
         separate = None
         if is_model or restrictions:
             fit = restricted_fit(signals, fit, restrictions)
