@@ -87,7 +87,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=7000, help="the first seed")
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.plants)
-    print("Targets: error at most 0.65 in all, 0.45 on resonant plants and 0.95 on any bank; 90 to 99 % in band.")
+    print("Targets: an error of at most 0.43 in all, and 90 to 99 % in band on each bank.")
     for name, experiment in EXPERIMENTS.items():
         table(name, BANKS, *experiment, 0.0, seeds)
     table("PRBS, 3 dB, noise pole at 0.9", BANKS, "prbs", 3, 0.9, seeds)
