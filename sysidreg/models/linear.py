@@ -181,8 +181,8 @@ class LinearModel(LinearDynamics):
     def findstates(self, data: iddata) -> Array:
         """Return the state at the first sample from which the free run follows `data` best, for ``sim(u, x0=...)``.
 
-        It is the least-squares state of `to_ss()`. A continuous model with a dead time has instead the states of its
-        sampled form. A FIR model has too many to fit: use ``sim(data, warmup=n)``.
+        It is the least-squares state of `to_ss()`. `procest`, `tfest` and a continuous model with a dead time have
+        instead the states of their sampled form. A FIR model has too many to fit: use ``sim(data, warmup=n)``.
 
         Returns
         -------
