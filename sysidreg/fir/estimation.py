@@ -17,6 +17,7 @@ import numpy as np
 
 from ..checks import warn
 from ..data.past import excerpt
+from ..data.record import iddata
 from ..data.signals import CHUNK
 from ..models.base import labels_of
 from ..models.report import Report
@@ -141,6 +142,15 @@ def _with_found_integrators(settings: Settings) -> Settings:
     return settings.integrating(count)
 
 
+def _scored_part(data: iddata, n: int) -> iddata:
+    """Return the record, or of a very long one a part with n samples of history, so that memory does not grow."""
+
+    def with_short_history(part: iddata) -> iddata:
+        return part.with_history()[part.history - n :].forget()[n:] if part.history > n else part
+
+    return data if len(data) <= 2 * CHUNK else excerpt(data, 2 * CHUNK)._map(with_short_history)
+
+
 def _model_fields(settings: Settings, name: str, estimates: Sequence[Estimate]) -> dict[str, Any]:
     data = settings.data
     n, deviations = np.max([estimate.spread.shape[1:] for estimate in estimates], axis=0).tolist()
@@ -172,8 +182,7 @@ def _model_fields(settings: Settings, name: str, estimates: Sequence[Estimate]) 
         samples=len(data),
         offset_estimated=bool(settings.offset),
         input_levels=settings.offset * np.sum([part.u.sum(axis=0) for part in data.experiments], axis=0) / len(data),
-        # The fit of a very long record is that of a part, so that memory does not grow with it.
-        **fit_entries(FIR._from_fields(**fields, report=Report()), excerpt(data, 2 * CHUNK)),
+        **fit_entries(FIR._from_fields(**fields, report=Report()), _scored_part(data, n)),
         effective_parameters=np.array([estimate.posterior.effective_parameters for estimate in estimates]),
         noise_variance=noise_variance,
         outputs={output: estimate.details for output, estimate in zip(data.output_names, estimates, strict=True)},

@@ -109,14 +109,16 @@ def test_workers_and_threads_leave_no_trace():
     assert_array_equal(sr.firreg(data, 20, n_jobs=2).taps, alone.taps)
 
 
-def test_memory_does_not_grow_with_a_mapped_record(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"n": 100, "kernel": "TC"}])
+def test_memory_does_not_grow_with_a_mapped_record(tmp_path, options):
     rng, peaks = np.random.default_rng(0), []
-    u = rng.standard_normal(1_200_000)
+    # The input grows, so that the liveliest part has the longest history.
+    u = rng.standard_normal(1_200_000) * np.linspace(1, 2, 1_200_000)
     np.save(tmp_path / "record.npy", np.column_stack([PLANT.respond(u) + rng.standard_normal(len(u)), u]))
     mapped = np.load(tmp_path / "record.npy", mmap_mode="r")
     for N in (300_000, 1_200_000):
         tracemalloc.start()
-        model = sr.firreg(sr.iddata(mapped[:N, 0], mapped[:N, 1]))
+        model = sr.firreg(sr.iddata(mapped[:N, 0], mapped[:N, 1]), **options)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0] + 1e6
