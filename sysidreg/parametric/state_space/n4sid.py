@@ -34,7 +34,8 @@ class n4sid(KalmanEstimate):
 
     Attributes
     ----------
-    A, B, C, D, K : ndarray
+    K : ndarray
+        The Kalman gain, beside the matrices `A`, `B`, `C` and `D`.
     noise_covariance : ndarray, (ny, ny)
 
     See Also

@@ -45,7 +45,8 @@ class ssest(KalmanEstimate):
 
     Attributes
     ----------
-    A, B, C, D, K : ndarray
+    K : ndarray
+        The Kalman gain, beside the matrices `A`, `B`, `C` and `D`.
     noise_covariance : ndarray, (ny, ny)
         The covariance of e.
 
