@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from ...checks import Array, flag, one_of, warn, whole_number
+from ...checks import Array, flag, one_of, warn
 from ...data.past import excerpt, guessed_samples, is_step_test
 from ...data.record import iddata, require_iddata
 from ...data.suitability import require_informative
@@ -19,17 +19,16 @@ from ...models.scoring import fit_percent, score
 from ...models.unmeasured import ignoring_filled
 from ...priors import as_prior, as_priors
 from ...regression.arx import least_squares, regularized
-from ...regression.equation import Equation, Fitted, Term, segments
+from ...regression.equation import Equation, Fitted, segments
 from ...structure.excitation import NOTABLE_ERROR
 from ...structure.feedback import find_feedback
 from ...threads import single_blas_thread
 from ..misfit import step_errors
 from ..restrictions import Box, Restrictions
 from .fit import fit_equation, fit_within
-from .idpoly import Polynomials, idpoly, polynomial_fields
+from .idpoly import idpoly, polynomial_fields
+from .orders import assembled, coefficient_boxes, equation_of, order_tables, require_room
 
-# For one output. Time grows with their cube.
-_MOST_LINEAR_PARAMETERS, _MOST_SEARCHED_PARAMETERS = 4000, 400
 # So many samples tell a correlation to within about 0.01.
 _CORRELATED_SAMPLES = 8192
 
@@ -292,11 +291,11 @@ def _estimate(
 ) -> None:
     """Fit each output's equation, and fill `model` with the result."""
     require_informative(data, needs_input=isinstance(model, oe) or bool(np.array(orders["nb"], dtype=object).any()))
-    tables = _order_tables(orders, data.ny, data.nu)
-    equations = [_equation(i, tables, flag(offset, "offset")) for i in range(data.ny)]
+    tables = order_tables(orders, data.ny, data.nu)
+    equations = [equation_of(i, tables, flag(offset, "offset")) for i in range(data.ny)]
     for equation in equations:
-        _require_room(data, equation, searched=not isinstance(model, arx), penalised="prior" in entries)
-    boxes = _boxes(equations, data.nu, restrictions)
+        require_room(data, equation, searched=not isinstance(model, arx), penalised="prior" in entries)
+    boxes = coefficient_boxes(equations, data.nu, restrictions)
     fits = list(map(fit, equations, boxes))
     sizes = [equation.size if box is None else box.free.sum() for equation, box in zip(equations, boxes, strict=True)]
     for name, size, fitted, y in zip(data.output_names, sizes, fits, data.experiments[0].y.T, strict=True):
@@ -306,7 +305,7 @@ def _estimate(
                 f"The data leave {lacking} of the {size} coefficients of {name!r} undetermined, and the bands "
                 "do not show it. Lower the orders, or use an input with more frequencies."
             )
-    polynomials, places, signs = _assembled(equations, np.concatenate([fitted.x for fitted in fits]), data.nu)
+    polynomials, places, signs = assembled(equations, np.concatenate([fitted.x for fitted in fits]), data.nu)
     spread = signs[:, None] * linalg.block_diag(*(fitted.spread for fitted in fits))
     constants = np.array([fitted.constants.mean() * offset for fitted in fits])
     model._assign(
@@ -347,18 +346,6 @@ def _estimate(
         _warn_if_the_criterion_misleads(model, data, tables)
 
 
-def _boxes(equations: Sequence[Equation], nu: int, restrictions: Restrictions) -> list[Box | None]:
-    """Return what the user asks of each equation's packed coefficients."""
-    if not restrictions:
-        return [None] * len(equations)
-    ends = np.cumsum([equation.size for equation in equations])
-    polynomials, places, signs = _assembled(equations, np.zeros(ends[-1]), nu)
-    names = polynomial_fields(polynomials, places, np.zeros((len(places), 0)))["_names"]
-    restrictions.require_among(names)
-    boxes = (restrictions.box([names[k] for k in own]) for own in np.split(places.argsort().argsort(), ends[:-1]))
-    return [box and box.scaled(own) for box, own in zip(boxes, np.split(signs, ends[:-1]), strict=True)]
-
-
 def _noise_correlation(model: idpoly, data: iddata) -> dict[str, Array]:
     """Return the report's correlation of the innovations, which counts in a forecast where the outputs are coupled."""
     errors = score(excerpt(data, _CORRELATED_SAMPLES), [model._replace(report=Report())], 1).errors[0]
@@ -396,68 +383,3 @@ def _warn_if_the_criterion_misleads(model: idpoly, data: iddata, tables: dict[st
             f"The record shows that the step response of {data.output_names[i]!r} {size}: {cause} misleads the "
             f"criterion of {model.report.method}. Use {remedy}."
         )
-
-
-def _order_tables(orders: dict[str, Any], ny: int, nu: int) -> dict[str, Array]:
-    columns = {"na": ny, "nb": nu, "nc": None, "nd": None, "nf": nu, "nk": nu}
-    tables = {name: _order_table(orders.get(name, 0), name, ny, count) for name, count in columns.items()}
-    if np.ndim(orders.get("na", 0)) == 1:
-        tables["na"] = np.diag(tables["na"].diagonal())
-    return tables
-
-
-def _order_table(value: Any, name: str, rows: int, columns: int | None = None) -> Array:
-    """Return whole numbers (rows, columns) or (rows,), from one number, one for each column, or all of them."""
-    shape = (rows,) if columns is None else (rows, columns)
-    entries = np.array(value, dtype=object)
-    if (entries.ndim == 1 and columns == 1) or (entries.shape == (rows, 1) and columns is None):
-        entries = entries.reshape((-1, *shape[1:]))
-    if entries.shape not in ((), shape, shape[-1:], (1, *shape[-1:])):
-        each = "output" if columns is None else "input, or a table with a row for each output"
-        raise ValueError(f"{name} has the shape {entries.shape}. Give one number, or one for each {each}: {shape}.")
-    table = np.array([whole_number(entry, name) for entry in entries.flat], dtype=int).reshape(entries.shape)
-    return np.broadcast_to(table, (1, *shape))[0]
-
-
-def _equation(output: int, tables: dict[str, Array], offset: bool) -> Equation:
-    na, nb, nc, nd, nf, nk = (table[output].tolist() for table in tables.values())
-    terms = [Term(other, range(1, count + 1)) for other, count in enumerate(na)]
-    terms += [Term(len(na) + j, range(nk[j], nk[j] + nb[j]), nf[j]) for j in range(len(nb))]
-    return Equation(output, tuple(term for term in terms if term.lags), nc, nd, offset)
-
-
-def _require_room(data: iddata, equation: Equation, searched: bool, penalised: bool) -> None:
-    limit = _MOST_SEARCHED_PARAMETERS if searched else _MOST_LINEAR_PARAMETERS
-    if equation.size > limit:
-        raise ValueError(
-            f"{equation.size} coefficients for one output pass the limit of {limit}. Lower the orders; nk takes a "
-            "dead time at no cost."
-        )
-    spent = equation.offset + sum(term.poles for term in equation.terms) + max(equation.nc, equation.nd)
-    lost = (max(equation.reach - part.history, 0) + spent for part in data.experiments)
-    rows = sum(max(len(part) - count, 0) for part, count in zip(data.experiments, lost, strict=True))
-    needed = 3 if penalised else equation.size + 1
-    if rows < needed:
-        raise ValueError(
-            f"Too few samples: these orders and delays leave {rows} to fit, and need {needed}. Lower them, or record "
-            "more. nk counts samples."
-        )
-
-
-def _assembled(equations: Sequence[Equation], x: Array, nu: int) -> tuple[Polynomials, Array, Array]:
-    """Return the polynomials, the flat place of each packed coefficient in them, and its sign there."""
-    ny = len(equations)
-    spots: list[tuple[str, tuple[int, ...], range]] = []
-    for i, terms, nc, nd, _ in equations:
-        spots += [("A", (i, t.signal), t.lags) if t.signal < ny else ("B", (i, t.signal - ny), t.lags) for t in terms]
-        spots += [("F", (i, t.signal - ny), range(1, t.poles + 1)) for t in terms if t.poles]
-        spots += [("C", (i,), range(1, nc + 1)), ("D", (i,), range(1, nd + 1))]
-    leading = Polynomials(np.eye(ny), np.zeros((ny, nu)), np.ones(ny), np.ones(ny), np.ones((ny, nu)))
-    lengths = [max([1, *(lags.stop for name, _, lags in spots if name == letter)]) for letter in leading._fields]
-    blank = Polynomials(*(first[..., None] * np.eye(1, n)[0] for first, n in zip(leading, lengths, strict=True)))
-    flat = blank.flat()
-    numbered = blank.filled(np.arange(len(flat)))
-    places = np.concatenate([getattr(numbered, letter)[index][lags.start : lags.stop] for letter, index, lags in spots])
-    signs = np.where(places < blank.A.size, -1.0, 1.0)
-    flat[places] = signs * x
-    return blank.filled(flat), places, signs
